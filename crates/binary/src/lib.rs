@@ -1,10 +1,12 @@
 //! Reads CUDA modules: PTX, cubins and fatbins.
 //!
 //! [`Image::read`] finds out which of the three some bytes are, and checks that they are whole. [`Image::describe`]
-//! then tells what a launch must know about each kernel, with no driver and no GPU.
+//! then tells what a launch must know about each kernel, with no driver and no GPU. [`Blob`] is the container in
+//! which Cuvee hands a module to a program to store.
 
 #![forbid(unsafe_code)]
 
+mod blob;
 mod cubin;
 mod facts;
 mod fatbin;
@@ -13,6 +15,7 @@ mod text;
 
 use std::borrow::Cow;
 
+pub use blob::{BadBlob, Blob};
 pub use facts::{KernelFacts, ModuleFacts, Obstacle, Param, TexelUses};
 pub use fatbin::{Entry, EntryKind, Fatbin, MAX_EXPANDED_BYTES};
 

@@ -51,3 +51,21 @@ fn a_bad_file_gets_an_error_that_says_why() {
     expect(&["absent.ptx"], false, &["cannot read absent.ptx"]);
     expect(&["plain.zstd.fatbin", "--sm", "75"], false, &["no code for sm_75", "PTX for compute_90"]);
 }
+
+#[test]
+fn a_cache_blob_lists_the_kernels_of_its_source() {
+    let (source, machine) = (
+        include_bytes!("../../binary/tests/modules/plain.ptx"),
+        include_bytes!("../../binary/tests/modules/plain.sm_90.cubin"),
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("module.cache");
+    let expect_blob = |bytes: &[u8], success, facts: &[&str]| {
+        std::fs::write(&path, bytes).unwrap();
+        expect(&[path.to_str().unwrap()], success, facts);
+    };
+    let blob = cuvee_binary::Blob { sm: 90, driver: 12_080, source, machine };
+    expect_blob(&blob.write(), true, &["cache blob", "sm_90 from CUDA 12.8", "weigh parameter", "1 16 32 16 .b8[32]"]);
+    expect_blob(&cuvee_binary::Blob { machine: &[], ..blob }.write(), true, &["no machine code", "weigh parameter"]);
+    expect_blob(&blob.write()[..100], false, &["module.cache", "cache blob is cut short"]);
+}

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use cuvee_binary::{EntryKind, Image, KernelFacts, Param};
+use cuvee_binary::{Blob, EntryKind, Image, KernelFacts, Param};
 use cuvee_ptx::syntax;
 
 /// The capability that softcuda reports, by which it picks a fatbin's PTX.
@@ -14,7 +14,7 @@ const SOFTCUDA_SM: u32 = 80;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A PTX, cubin or fatbin file
+    /// A PTX, cubin or fatbin file, or a cache blob from vkGetCudaModuleCacheNV
     file: PathBuf,
     /// Describe the code that a fatbin has for this compute capability, such as 90 [default: its newest]
     #[arg(long, value_name = "NUMBER")]
@@ -30,8 +30,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn report(data: &[u8], sm: Option<u32>) -> Result<String> {
-    let image = Image::read(data)?;
-    let mut lines = Vec::new();
+    let blob = Blob::read(data)?;
+    let image = Image::read(blob.as_ref().map_or(data, |blob| blob.source))?;
+    let mut lines = Vec::from_iter(blob.as_ref().map(describe_blob));
     let facts = if let Image::Fatbin(fatbin) = &image {
         let runnable = fatbin.entries().iter().filter(|entry| entry.kind != EntryKind::Other);
         let sm = sm.or(runnable.map(|entry| entry.sm).max()).unwrap_or(SOFTCUDA_SM);
@@ -67,6 +68,15 @@ fn report(data: &[u8], sm: Option<u32>) -> Result<String> {
         lines.push("it has no kernels".into());
     }
     Ok(lines.join("\n") + "\n")
+}
+
+fn describe_blob(blob: &Blob<'_>) -> String {
+    let (sm, major, minor) = (blob.sm, blob.driver / 1000, blob.driver % 1000 / 10);
+    let machine = match blob.machine {
+        [] => "no machine code".into(),
+        _ => format!("machine code for sm_{sm} from CUDA {major}.{minor}"),
+    };
+    format!("a Cuvee cache blob with {machine}, and this source:")
 }
 
 fn describe(kernel: &KernelFacts, source: Option<&syntax::KernelSummary>, lines: &mut Vec<String>) {
