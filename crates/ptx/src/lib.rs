@@ -11,6 +11,7 @@ mod error;
 pub mod ir;
 pub mod limits;
 mod lower;
+pub mod matrix;
 pub mod remap;
 pub mod syntax;
 mod types;
