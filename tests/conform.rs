@@ -1,5 +1,6 @@
 //! The cases of `cuvee conform`, as tests: through each extension, with validation below the layer, and on a
-//! stand-in layer that adds a second queue and a newer command to the driver.
+//! stand-in layer that adds a second queue and a newer command to the driver. A refusal is reported as ignored if
+//! `crates/conform/refusals` expects it, and otherwise fails.
 //!
 //! `scripts/with-vulkan cargo test` provides the validation layer. Without it, that suite is reported as ignored.
 
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cuvee_client::{Api, vk};
-use cuvee_conform::{CHILD_OPTION, Case, Runner, Setup, VALIDATION_LAYER, Validation, Verdict};
+use cuvee_conform::{CHILD_OPTION, Case, Runner, Setup, VALIDATION_LAYER, Validation};
 use libtest_mimic::{Arguments, Completion, Trial};
 
 use crate::harness::{Display, Installation};
@@ -75,12 +76,8 @@ fn main() -> Result<ExitCode> {
                 if let Some(obstacle) = obstacle {
                     return Ok(Completion::ignored_with(obstacle));
                 }
-                let outcome = Result::as_ref(&runner).map_err(|error| format!("{error:#}"))?.run(case);
-                match &outcome.verdict {
-                    Verdict::Pass(_) => Ok(Completion::Completed),
-                    Verdict::Skip(reason) => Ok(Completion::ignored_with(reason)),
-                    Verdict::Fail(_) => Err(outcome.into()),
-                }
+                let skip = Result::as_ref(&runner).map_err(|error| format!("{error:#}"))?.test(case)?;
+                Ok(skip.map_or(Completion::Completed, Completion::ignored_with))
             }));
         }
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Result, ensure};
 use cuvee_client::{Api, LAYER_NAME};
-use cuvee_conform::{Case, Runner, Setup, Verdict};
+use cuvee_conform::{Case, Runner, Setup};
 use libtest_mimic::{Completion, Failed};
 
 use crate::fake::{self, Fakes, Machine, journal};
@@ -40,12 +40,8 @@ pub fn cases() -> impl Iterator<Item = &'static Case> {
 }
 
 pub fn run(case: &Case) -> Result<Completion, Failed> {
-    let outcome = RUNNER.as_ref().map_err(|error| format!("{error:#}"))?.run(case);
-    match &outcome.verdict {
-        Verdict::Pass(_) => Ok(Completion::Completed),
-        Verdict::Skip(reason) => Ok(Completion::ignored_with(reason)),
-        Verdict::Fail(_) => Err(outcome.into()),
-    }
+    let skip = RUNNER.as_ref().map_err(|error| format!("{error:#}"))?.test(case)?;
+    Ok(skip.map_or(Completion::Completed, Completion::ignored_with))
 }
 
 /// Does the runner's job, in the child.

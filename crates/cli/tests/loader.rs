@@ -32,6 +32,7 @@ fn main() -> ExitCode {
         a_settings_file_counts_and_the_environment_wins,
         a_trace_has_modules_cuts_hops_and_kernels,
         the_benchmark_reports_each_column_that_exists,
+        conform_reports_a_refusal_as_a_skip_and_never_as_a_pass,
     ];
     // `cargo test` does not build shared libraries.
     let missing = LIBRARIES.iter().find(|name| !built(name.as_ref()).exists());
@@ -205,4 +206,14 @@ fn the_benchmark_reports_each_column_that_exists(sandbox: &Sandbox) {
     assert!(sample["cells"]["soft"]["median"].as_f64().unwrap() > 0.0);
     assert!(start["cells"]["native"]["median"].as_f64().unwrap() > 0.0);
     assert!(fails(&mut sandbox.cuvee(&["bench", "--filter=nonsense"]), 1).contains("chain-resubmitted"));
+}
+
+fn conform_reports_a_refusal_as_a_skip_and_never_as_a_pass(sandbox: &Sandbox) {
+    let mut conform = sandbox.cuvee(&["conform", "--json", "--check-refusals", "--route=soft", "--device=llvmpipe"]);
+    let report = json(conform.args(["--filter=usual_formats_are_read,bad_modules::empty,garbage", "--skip=garbage"]));
+    assert_eq!(["passed", "failed", "skipped", "refused"].map(|count| &report[count]), [1, 0, 1, 1]);
+    let formats = &report["cases"][0];
+    assert!(formats["result"] == "skip" && formats["refused"] == true, "{formats}");
+    let others = formats["forms"].as_array().unwrap().iter().filter(|form| form["result"] != "pass");
+    assert_eq!(others.map(|form| &form["name"]).collect::<Vec<_>>(), ["(A2B10G10R10_UNORM_PACK32, some levels)"]);
 }

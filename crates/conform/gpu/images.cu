@@ -1,4 +1,5 @@
 // Runs one texture or surface instruction for each probe. `support/probe.rs` mirrors the types.
+// regenerate: images.sm_80.cubin -arch=sm_80
 // regenerate: images.sm_90.cubin -arch=sm_90
 // regenerate: images.fatbin -arch=sm_90 -Xfatbin=-compress-all
 

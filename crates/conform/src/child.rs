@@ -7,8 +7,7 @@ use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
-use crate::support::Skip;
-use crate::{Case, Setup, Subject, Verdict, all_cases};
+use crate::{Case, Form, Setup, Subject, Verdict, all_cases};
 
 /// The option that a runner appends to its program, followed by the argument for `serve`.
 pub const CHILD_OPTION: &str = "--child";
@@ -20,8 +19,16 @@ pub(crate) const ANSWER_MARK: &str = "cuvee-conform answer: ";
 pub(crate) enum Job {
     /// Answered with a `Result<Subject, String>`.
     Probe(Setup),
-    /// Answered with a `Verdict` and its seconds for each case, as it ends.
+    /// Answered with an `Answer` for each case, as it ends.
     Cases { names: Vec<String>, setup: Setup, subject: Subject },
+}
+
+/// How one case ended.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Answer {
+    pub verdict: Verdict,
+    pub forms: Vec<Form>,
+    pub seconds: f64,
 }
 
 /// Does the job that a `Runner` passed after `CHILD_OPTION`.
@@ -34,7 +41,8 @@ pub fn serve(job: &str) -> Result<ExitCode> {
                 let case =
                     all_cases().find(|it| it.name() == name).with_context(|| format!("there is no case {name}"))?;
                 let start = Instant::now();
-                answer(&(judge(case, &mut context, index + 1 == names.len()), start.elapsed().as_secs_f64()))?;
+                let verdict = judge(case, &mut context, index + 1 == names.len());
+                answer(&Answer { verdict, forms: context.take_forms(), seconds: start.elapsed().as_secs_f64() })?;
             }
         }
     }
@@ -51,15 +59,17 @@ fn judge(case: &Case, context: &mut Context, is_last: bool) -> Verdict {
         return Verdict::Skip(objection);
     }
     context.scope = case.scope;
-    let result = (case.body)(context);
+    let verdict = Verdict::from((case.body)(context));
     // A failure may have lost the device, so the next case gets another.
-    if is_last || result.as_ref().is_err_and(|error| !error.is::<Skip>()) {
+    if is_last || matches!(verdict, Verdict::Fail(_)) {
         context.close();
     }
-    match (result, context.finish()) {
-        (Ok(()), Ok(note)) => Verdict::Pass(note),
-        (Err(error), Ok(_)) if error.is::<Skip>() => Verdict::Skip(error.root_cause().to_string()),
-        (Err(error), Ok(_)) | (Ok(()), Err(error)) => Verdict::Fail(format!("{error:#}")),
-        (Err(error), Err(messages)) => Verdict::Fail(format!("{error:#}\n{messages:#}")),
+    match (verdict, context.finish()) {
+        (Verdict::Pass(_), Ok(note)) => Verdict::Pass(note),
+        (verdict, Ok(_)) => verdict,
+        (Verdict::Pass(_), Err(messages)) => Verdict::Fail(format!("{messages:#}")),
+        (Verdict::Fail(text) | Verdict::Skip(text) | Verdict::Refused(text), Err(messages)) => {
+            Verdict::Fail(format!("{text}\n{messages:#}"))
+        }
     }
 }

@@ -1,17 +1,19 @@
 //! What a case is given: the way to its instance and device, and the messages that they send.
 
 use std::ffi::{CStr, CString};
+use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result, bail, ensure};
+use cuvee_client::ash::nvx::image_view_handle;
 use cuvee_client::{
     Adapter, Api, Device, DeviceOptions, Instance, InstanceOptions, LAYER_NAME, Message, Messages, result_of, vk,
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::support::{Rig, mentions, require, skip};
-use crate::{Scope, Target};
+use crate::support::{Rig, mentions, refused, require, skip};
+use crate::{Form, Scope, Target};
 
 pub const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
 
@@ -61,6 +63,10 @@ pub struct Subject {
     pub name: String,
     pub driver: String,
     pub route: Target,
+    /// Whether the Vulkan driver runs on the CPU.
+    pub cpu: bool,
+    /// Whether Cuvee is there as the ICD shim, and not as a layer.
+    pub shim: bool,
 }
 
 impl Setup {
@@ -100,7 +106,10 @@ impl Setup {
             instance.adapters()?.iter().position(|it| it.handle == adapter.handle).context("the device left")?;
         let driver: vk::PhysicalDeviceDriverProperties<'_> = adapter.query();
         let driver = driver.driver_info_as_c_str().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Subject { index, name, driver, route })
+        // SAFETY: listing layers has no preconditions.
+        let layers = unsafe { instance.entry().enumerate_instance_layer_properties() }?;
+        let shim = !self.native && !layers.iter().any(|layer| layer.layer_name_as_c_str() == Ok(LAYER_NAME));
+        Ok(Subject { index, name, driver, route, cpu: adapter.is_cpu(), shim })
     }
 }
 
@@ -119,6 +128,7 @@ pub(crate) struct Context {
     /// Validation errors that were set aside while a case read Cuvee's messages.
     violations: Mutex<Vec<Message>>,
     note: Mutex<Vec<String>>,
+    forms: Mutex<Vec<Form>>,
 }
 
 impl Context {
@@ -134,6 +144,7 @@ impl Context {
             instance: OnceLock::new(),
             violations: Mutex::default(),
             note: Mutex::default(),
+            forms: Mutex::default(),
         }
     }
 
@@ -163,7 +174,12 @@ impl Context {
         DeviceOptions::new(self.api)
     }
 
-    /// Opens the device, or skips the case if an extension is missing.
+    /// Ends the case unless the device has something that Cuvee supplies. Only a driver alone may simply lack it.
+    pub fn require_supplied(&self, is_there: bool, reason: impl Display) -> Result<()> {
+        if is_there || self.target == Target::Native { require(is_there, reason) } else { Err(refused(reason)) }
+    }
+
+    /// Opens the device, or ends the case if an extension is missing.
     pub fn device_with(
         &self,
         options: &DeviceOptions,
@@ -171,7 +187,12 @@ impl Context {
     ) -> Result<Device> {
         let adapter = self.adapter()?;
         for name in &options.extensions {
-            require(adapter.offers(name), format_args!("the device lacks {}", name.to_string_lossy()))?;
+            let (is_there, reason) = (adapter.offers(name), format!("the device lacks {}", name.to_string_lossy()));
+            if [Api::Nv.extension(), Api::Nvx.extension(), image_view_handle::NAME].contains(name) {
+                self.require_supplied(is_there, reason)?;
+            } else {
+                require(is_there, reason)?;
+            }
         }
         // The runner chose this case for the route that it probed. A hung GPU is worth asking twice.
         if let Some(objection) = self.scope.objection(self.setup.target_of(&adapter)?) {
@@ -207,19 +228,30 @@ impl Context {
 
     /// The one of these cubins that the device runs. Each comes with its architecture: 90 for `sm_90`.
     pub fn choose_cubin(&self, device: &Device, cubins: &[(u32, &'static [u8])]) -> Result<&'static [u8]> {
-        require(self.target != Target::Soft, "softcuda runs no machine code")?;
         let capability = device.adapter().compute_capability();
         let found = cubins.iter().find(|&&(sm, cubin)| match capability {
             Some((major, minor)) => major == sm / 10 && minor >= sm % 10,
-            // NVX does not report the architecture.
+            // A driver with NVX alone does not report the architecture.
             None => device.module(cubin).inspect_err(|_| drop(self.take_messages())).is_ok(),
         });
-        found.map(|&(_, cubin)| cubin).ok_or_else(|| skip("the harness has no cubin for this architecture"))
+        let &(_, cubin) = found.ok_or_else(|| skip("the harness has no cubin for this architecture"))?;
+        if self.target == Target::Soft {
+            self.unless_refused(device.module(cubin), &["machine code|cubin"])?;
+        }
+        Ok(cubin)
     }
 
     /// Adds a remark, such as a measurement, to a passing case's report.
     pub fn note(&self, note: impl Into<String>) {
         self.note.lock().push(note.into());
+    }
+
+    pub fn add_forms(&self, forms: Vec<Form>) {
+        self.forms.lock().extend(forms);
+    }
+
+    pub fn take_forms(&mut self) -> Vec<Form> {
+        std::mem::take(self.forms.get_mut())
     }
 
     /// Takes the warnings and errors that the implementation has sent. The case thereby expects them.
@@ -232,24 +264,41 @@ impl Context {
         others
     }
 
-    /// Checks that one error message names all of `facts` (see `mentions`). A driver owes no message.
-    pub fn expect_message(&self, facts: &[&str]) -> Result<()> {
+    /// Returns the error message that names all of `facts` (see `mentions`). A driver owes no message.
+    fn error_naming(&self, facts: &[&str]) -> Result<String> {
         let errors: Vec<_> = self.take_messages().into_iter().filter(Message::is_error).map(|it| it.text).collect();
-        let is_named = errors.iter().any(|text| facts.iter().all(|fact| mentions(text, fact)));
-        ensure!(
-            is_named || self.target == Target::Native,
-            "no error message names {facts:?}; the messenger got {errors:?}"
-        );
-        Ok(())
+        match errors.iter().find(|text| facts.iter().all(|fact| mentions(text, fact))) {
+            Some(text) => Ok(text.clone()),
+            None if self.target == Target::Native => Ok("the driver does not say why".into()),
+            None => bail!("no error message names {facts:?}; the messenger got {errors:?}"),
+        }
     }
 
-    /// Checks that `attempt` gave `VK_ERROR_INITIALIZATION_FAILED`, with a message that names `facts`.
-    pub fn expect_refusal<T>(&self, attempt: Result<T>, facts: &[&str]) -> Result<()> {
+    /// Checks that one error message names all of `facts`.
+    pub fn expect_message(&self, facts: &[&str]) -> Result<()> {
+        self.error_naming(facts).map(drop)
+    }
+
+    /// Checks that an attempt with invalid input was declined, with a message that names `facts`. For valid input,
+    /// see `unless_refused`.
+    pub fn expect_rejection<T>(&self, attempt: Result<T>, facts: &[&str]) -> Result<()> {
         let Err(error) = attempt else { bail!("it was accepted, where an error should name {facts:?}") };
-        if result_of(&error) != Some(vk::Result::ERROR_INITIALIZATION_FAILED) {
-            return Err(error.context("the result should be VK_ERROR_INITIALIZATION_FAILED"));
-        }
+        expect_declined(error)?;
         self.expect_message(facts)
+    }
+
+    /// The error with which a case ends when valid work was declined: a refusal if a message names `facts`, and
+    /// otherwise a failure.
+    pub fn refusal(&self, facts: &[&str]) -> anyhow::Error {
+        self.error_naming(facts).map_or_else(|failure| failure, refused)
+    }
+
+    /// The result of a valid attempt. If it was declined, the error is a `refusal`.
+    pub fn unless_refused<T>(&self, attempt: Result<T>, facts: &[&str]) -> Result<T> {
+        attempt.or_else(|error| {
+            expect_declined(error)?;
+            Err(self.refusal(facts))
+        })
     }
 
     /// Destroys the instance and the shared device.
@@ -268,5 +317,17 @@ impl Context {
             bail!("{} unexpected error message(s), first {}: {}", errors.len(), first.id, first.text);
         }
         Ok(notes.join("; "))
+    }
+}
+
+/// Checks the result with which a call was declined. vk.xml lists no `VK_ERROR_INITIALIZATION_FAILED` for
+/// `vkEndCommandBuffer`, which may give `VK_ERROR_UNKNOWN` in its place.
+fn expect_declined(error: anyhow::Error) -> Result<()> {
+    let is_from_recording = error.chain().any(|cause| cause.to_string().starts_with("vkEndCommandBuffer"));
+    match result_of(&error) {
+        Some(vk::Result::ERROR_INITIALIZATION_FAILED) => Ok(()),
+        Some(vk::Result::ERROR_UNKNOWN) if is_from_recording => Ok(()),
+        Some(_) => Err(error.context("that is not the result with which this call declines")),
+        None => Err(error),
     }
 }

@@ -7,13 +7,17 @@ mod case;
 mod cases;
 mod child;
 mod context;
+mod refusals;
 mod report;
 mod runner;
 mod support;
+mod verdict;
 
 pub use case::{Case, Scope, Target};
 pub use cases::all_cases;
 pub use child::{CHILD_OPTION, serve};
 pub use context::{Setup, Subject, VALIDATION_LAYER, Validation};
-pub use report::{Outcome, Report, Verdict};
+pub use refusals::{Differences, ExpectedRefusals};
+pub use report::{Outcome, Report};
 pub use runner::Runner;
+pub use verdict::{Form, Verdict};

@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use crate::child::{ANSWER_MARK, CHILD_OPTION, Job};
-use crate::{Case, Outcome, Report, Setup, Subject, Verdict};
+use crate::child::{ANSWER_MARK, Answer, CHILD_OPTION, Job};
+use crate::{Case, ExpectedRefusals, Outcome, Report, Setup, Subject, Verdict};
 
 /// A soak gets this many times the usual limit.
 const LONG_FACTOR: u32 = 30;
@@ -64,10 +64,29 @@ impl Runner {
     /// Runs a case in a process of its own.
     pub fn run(&self, case: &Case) -> Outcome {
         match case.objection(&self.program.setup, self.subject.route) {
-            Some(reason) => {
-                Outcome { case: *case, verdict: Verdict::Skip(reason), seconds: 0.0, output: String::new() }
-            }
+            Some(reason) => Outcome {
+                case: *case,
+                verdict: Verdict::Skip(reason),
+                forms: Vec::new(),
+                seconds: 0.0,
+                output: String::new(),
+            },
             None => self.run_together(&[*case]).remove(0),
+        }
+    }
+
+    /// Runs a case for a test suite, in which a refusal that the route's list lacks is an error, as a failure is.
+    /// Returns why the case did not pass, if it was skipped or refused.
+    pub fn test(&self, case: &Case) -> Result<Option<String>> {
+        let outcome = self.run(case);
+        let differences = ExpectedRefusals::of(&self.subject)?.compare(case.name(), &outcome.verdict, &outcome.forms);
+        differences.outdated.iter().for_each(|line| eprintln!("note: {line}"));
+        match &outcome.verdict {
+            Verdict::Fail(_) => bail!("{outcome}"),
+            _ if !differences.unlisted.is_empty() => bail!("{}", differences.unlisted.join("\n")),
+            Verdict::Pass(_) => Ok(None),
+            Verdict::Skip(reason) => Ok(Some(reason.clone())),
+            Verdict::Refused(reason) => Ok(Some(format!("refused, as expected: {reason}"))),
         }
     }
 
@@ -77,19 +96,19 @@ impl Runner {
         let names = cases.iter().map(|case| case.name().into()).collect();
         let job = Job::Cases { names, setup: setup.clone(), subject: self.subject.clone() };
         let limit = *limit * if cases[0].long { LONG_FACTOR } else { 1 };
-        let Ended { mut answers, fault, outputs } =
-            self.program.ask::<(Verdict, f64)>(&job, cases[0].environment, limit);
+        let Ended { mut answers, fault, outputs } = self.program.ask::<Answer>(&job, cases[0].environment, limit);
         if answers.len() < cases.len() {
-            let rest = start.elapsed().as_secs_f64() - answers.iter().map(|(_, seconds)| seconds).sum::<f64>();
-            answers.push((Verdict::Fail(fault.unwrap_or(NO_ANSWER.into())), rest));
-        } else if let (Some(fault), Some((verdict, _))) = (fault, answers.last_mut()) {
+            let rest = start.elapsed().as_secs_f64() - answers.iter().map(|answer| answer.seconds).sum::<f64>();
+            let verdict = Verdict::Fail(fault.unwrap_or(NO_ANSWER.into()));
+            answers.push(Answer { verdict, forms: Vec::new(), seconds: rest });
+        } else if let (Some(fault), Some(Answer { verdict, .. })) = (fault, answers.last_mut()) {
             *verdict = Verdict::Fail(format!("{fault}, after the case gave {verdict:?}"));
         }
         let last = answers.len() - 1;
-        let outcome = |(index, (verdict, seconds))| {
+        let outcome = |(index, Answer { verdict, forms, seconds })| {
             let own = &outputs[index..if index == last { outputs.len() } else { index + 1 }];
             let output = if matches!(verdict, Verdict::Fail(_)) { own.join("\n").trim().into() } else { String::new() };
-            Outcome { case: cases[index], verdict, seconds, output }
+            Outcome { case: cases[index], verdict, forms, seconds, output }
         };
         answers.into_iter().enumerate().map(outcome).collect()
     }
@@ -185,7 +204,8 @@ mod tests {
         };
         let setup =
             Setup { api: Api::Nv, native: false, device: None, validation: None, layers_below: vec![], seed: 0 };
-        let subject = Subject { index: 0, name: String::new(), driver: String::new(), route: crate::Target::Soft };
+        let (name, driver) = Default::default();
+        let subject = Subject { index: 0, name, driver, route: crate::Target::Soft, cpu: true, shim: false };
         Runner { program: Program { command: Box::new(command), setup, limit }, subject }
     }
 
@@ -193,8 +213,13 @@ mod tests {
         runner_of(script, limit).run(crate::all_cases().next().unwrap()).verdict
     }
 
+    fn answering(verdict: Verdict) -> String {
+        let answer = serde_json::to_string(&Answer { verdict, forms: Vec::new(), seconds: 0.1 }).unwrap();
+        format!("echo '{ANSWER_MARK}{answer}'")
+    }
+
     fn pass_then(rest: &str) -> String {
-        format!(r#"echo noise; echo '{ANSWER_MARK}[{{"result":"pass","detail":""}},0.1]'; {rest}"#)
+        format!("echo noise; {}; {rest}", answering(Verdict::Pass(String::new())))
     }
 
     const AMPLE: Duration = Duration::from_secs(60);
@@ -202,6 +227,14 @@ mod tests {
     #[test]
     fn an_answer_is_found_among_other_output() {
         assert_eq!(verdict_of(pass_then("echo more"), AMPLE), Verdict::Pass(String::new()));
+    }
+
+    #[test]
+    fn a_test_fails_on_a_refusal_unless_it_is_listed() {
+        let runner = runner_of(answering(Verdict::Refused("no".into())), AMPLE);
+        let test = |name| runner.test(crate::all_cases().find(|case| case.name() == name).unwrap());
+        assert!(test("modules::fatbin_loads").unwrap_err().to_string().contains("soft.toml does not expect"));
+        assert_eq!(test("modules::cubin_loads").unwrap().unwrap(), "refused, as expected: no");
     }
 
     #[test]

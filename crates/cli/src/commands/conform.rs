@@ -1,6 +1,6 @@
 //! `cuvee conform`: runs the conformance cases, each in a copy of this program.
 
-use std::io::{Write, stdout};
+use std::io::{Write, stderr, stdout};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
@@ -10,7 +10,7 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use cuvee_client::Api;
-use cuvee_conform::{Case, Report, Runner, Setup, Validation, Verdict};
+use cuvee_conform::{Case, ExpectedRefusals, Report, Runner, Setup, Validation, Verdict};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::environment::{Environment, RouteArg};
@@ -32,6 +32,9 @@ pub struct Args {
     /// Only the cases whose names hold one of these texts
     #[arg(long, value_name = "TEXT", value_delimiter = ',')]
     filter: Vec<String>,
+    /// Leave out the cases whose names hold one of these texts
+    #[arg(long, value_name = "TEXT", value_delimiter = ',')]
+    skip: Vec<String>,
     /// Also run the soaks, which take minutes
     #[arg(long)]
     long: bool,
@@ -53,6 +56,9 @@ pub struct Args {
     /// The seed of the random cases
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Also fail if a refusal is not among those that are expected on this route and device
+    #[arg(long)]
+    check_refusals: bool,
     /// Print only failures and the totals
     #[arg(long, short)]
     quiet: bool,
@@ -80,19 +86,34 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let report = run_cases(&args, &cases)?;
+    let has_unlisted = args.check_refusals && has_unlisted_refusal(&report)?;
     if args.json {
         writeln!(stdout(), "{}", serde_json::to_string_pretty(&report)?)?;
     }
     if let Some(path) = &args.junit {
         fs::write(path, report.junit()).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    Ok(if report.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if report.failed == 0 && !has_unlisted { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Prints each difference between the run and its route's list.
+fn has_unlisted_refusal(report: &Report) -> Result<bool> {
+    let (expected, mut found) = (ExpectedRefusals::of(&report.device)?, false);
+    for outcome in &report.cases {
+        let differences = expected.compare(outcome.case.name(), &outcome.verdict, &outcome.forms);
+        found |= !differences.unlisted.is_empty();
+        differences.unlisted.iter().try_for_each(|line| writeln!(stderr(), "FAIL  {line}"))?;
+        differences.outdated.iter().try_for_each(|line| writeln!(stderr(), "note  {line}"))?;
+    }
+    Ok(found)
 }
 
 fn select(args: &Args) -> Result<Vec<Case>> {
     let is_named = |case: &&Case| args.filter.is_empty() || args.filter.iter().any(|text| case.name().contains(text));
-    let named: Vec<_> = cuvee_conform::all_cases().filter(is_named).collect();
+    let mut named: Vec<_> = cuvee_conform::all_cases().filter(is_named).collect();
     ensure!(!named.is_empty(), "no case has `{}` in its name; see --list", args.filter.join("` or `"));
+    named.retain(|case| !args.skip.iter().any(|text| case.name().contains(text)));
+    ensure!(!named.is_empty(), "--skip leaves no case to run");
     let cases: Vec<_> = named.into_iter().filter(|case| !case.long || args.long || args.list).copied().collect();
     ensure!(!cases.is_empty(), "only soaks match the filter; add --long to run them");
     Ok(cases)
@@ -133,8 +154,7 @@ fn run_cases(args: &Args, cases: &[Case]) -> Result<Report> {
     let bar = ProgressBar::new(cases.len() as u64).with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len}")?);
     // With --json, standard output is the report alone. A closed pipe is no reason to stop: the status still counts.
     let say = |line: String| {
-        let _ = bar
-            .suspend(|| if args.json { writeln!(std::io::stderr(), "{line}") } else { writeln!(stdout(), "{line}") });
+        let _ = bar.suspend(|| if args.json { writeln!(stderr(), "{line}") } else { writeln!(stdout(), "{line}") });
     };
     let device = runner.subject();
     say(format!(
@@ -153,9 +173,10 @@ fn run_cases(args: &Args, cases: &[Case]) -> Result<Report> {
         bar.inc(1);
     });
     bar.finish_and_clear();
-    let Report { passed, failed, skipped, seconds, .. } = report;
+    let Report { passed, failed, skipped, refused, seconds, .. } = report;
     say(format!(
-        "{passed} passed, {failed} failed, {skipped} skipped in {seconds:.1} s; + goes beyond the specification"
+        "{passed} passed, {failed} failed, {skipped} skipped in {seconds:.1} s; {refused} of the skips are refusals; \
+         + goes beyond the specification"
     ));
     Ok(report)
 }

@@ -31,7 +31,7 @@ pub const CASES: &[Case] = &[
 /// Checks that recording fails and names `facts`, and that the same buffer then records and runs a good launch.
 fn expect_refused(cx: &Context, rig: &Rig, facts: &[&str], record: impl FnOnce(&Commands, &Buffer)) -> Result<()> {
     let (cells, commands) = (rig.cells()?, rig.commands()?);
-    cx.expect_refusal(commands.record(Usage::empty(), |commands| record(commands, &cells)), facts)?;
+    cx.expect_rejection(commands.record(Usage::empty(), |commands| record(commands, &cells)), facts)?;
     commands.record(Usage::empty(), |commands| rig.sandwich(commands, &cells, 1)).context("recording anew")?;
     rig.queue().execute(&commands)?;
     expect_steps(&cells, 1..=3)
@@ -183,7 +183,7 @@ fn error_in_a_secondary(cx: &Context) -> Result<()> {
     let rig = cx.rig()?;
     let (cells, inner) = (rig.cells()?, rig.queue().pool()?.secondary()?);
     let record = |commands: &Commands| commands.launch(&rig.kernel, Shape::new(1, 1025), &step_args(&cells, 1));
-    cx.expect_refusal(inner.record(Usage::empty(), record), &["step", "1025"])?;
+    cx.expect_rejection(inner.record(Usage::empty(), record), &["step", "1025"])?;
     inner.record(Usage::empty(), |commands| rig.sandwich(commands, &cells, 1))?;
     rig.run(|commands| commands.execute(&[&inner]))?;
     expect_steps(&cells, 1..=3)

@@ -31,7 +31,7 @@ const CUT_SHORT: &str = "truncated|short|ends|end of|past|beyond|only";
 /// Checks that `data`, placed at the very end of readable memory, is refused.
 fn expect_refused(cx: &Context, device: &Device, data: &[u8], facts: &[&str]) -> Result<()> {
     let fenced = Fenced::new(data)?;
-    cx.expect_refusal(device.module(fenced.bytes()), facts).with_context(|| format!("with {} bytes", data.len()))
+    cx.expect_rejection(device.module(fenced.bytes()), facts).with_context(|| format!("with {} bytes", data.len()))
 }
 
 /// Checks that the step kernel is refused after one edit, and that the device still works.
@@ -40,7 +40,7 @@ fn expect_edit_refused(cx: &Context, from: &str, to: &str, facts: &[&str]) -> Re
     ensure!(text.contains(from), "the kernel has no `{from}` to replace");
     // A driver may put off compiling until a function is asked for.
     let attempt = rig.module(text.replacen(from, to, 1).as_bytes()).and_then(|module| module.function("step"));
-    cx.expect_refusal(attempt, facts)?;
+    cx.expect_rejection(attempt, facts)?;
     rig.expect_working()
 }
 
@@ -50,7 +50,7 @@ fn syntax_error_is_quoted(cx: &Context) -> Result<()> {
 
 fn missing_function_is_named(cx: &Context) -> Result<()> {
     let rig = cx.rig()?;
-    cx.expect_refusal(rig.module(gpu::STEP)?.function("stride"), &["stride"])?;
+    cx.expect_rejection(rig.module(gpu::STEP)?.function("stride"), &["stride"])?;
     rig.expect_working()
 }
 
@@ -68,13 +68,13 @@ fn cubin_for_another_architecture_is_named(cx: &Context) -> Result<()> {
         Some((7, _)) => (gpu::STEP_CUBIN_90, "sm_90|9.0"),
         _ => (gpu::STEP_CUBIN_75, "sm_75|7.5"),
     };
-    cx.expect_refusal(rig.module(cubin), &[name])?;
+    cx.expect_rejection(rig.module(cubin), &[name])?;
     rig.expect_working()
 }
 
 fn empty_module_is_refused(cx: &Context) -> Result<()> {
     let device = cx.device()?;
-    cx.expect_refusal(device.module(&gpu::STEP[..0]), &["empty|0"])
+    cx.expect_rejection(device.module(&gpu::STEP[..0]), &["empty|0"])
 }
 
 fn garbage_is_refused(cx: &Context) -> Result<()> {
@@ -106,9 +106,14 @@ fn expect_starts_refused(cx: &Context, device: &Device, data: &[u8]) -> Result<(
 
 fn truncated_binaries_are_refused(cx: &Context) -> Result<()> {
     let rig = cx.rig()?;
-    expect_starts_refused(cx, &rig, gpu::STEP_CUBIN_90).context("with a cubin")?;
-    expect_starts_refused(cx, &rig, gpu::STEP_FATBIN).context("with a fatbin")?;
-    expect_starts_refused(cx, &rig, gpu::STEP_FATBIN_LZ4).context("with a compressed fatbin")?;
+    for_each(cx, ["cubin", "fatbin", "compressed fatbin"], |&kind| {
+        let data = match kind {
+            "cubin" => gpu::STEP_CUBIN_90,
+            "fatbin" => gpu::STEP_FATBIN,
+            _ => gpu::STEP_FATBIN_LZ4,
+        };
+        expect_starts_refused(cx, &rig, data)
+    })?;
     rig.expect_working()
 }
 

@@ -55,13 +55,30 @@ fn separate_feature_structs_are_respected(cx: &Context) -> Result<()> {
 }
 
 fn allocation_chain_may_be_read_only(cx: &Context) -> Result<()> {
-    let (rig, size) = (cx.rig()?, 4096);
+    let rig = cx.rig()?;
+    let driver = rig.adapter().query::<vk::PhysicalDeviceDriverProperties<'_>>().driver_id;
+    for_each(cx, ["no export", "empty export"], |&form| {
+        match expect_read_only_allocation(&rig, form == "empty export") {
+            Err(error)
+                if form == "empty export"
+                    && driver == vk::DriverId::GOOGLE_SWIFTSHADER
+                    && cuvee_client::result_of(&error) == Some(vk::Result::ERROR_INVALID_EXTERNAL_HANDLE) =>
+            {
+                cx.take_messages();
+                Err(refused(format_args!("{error:#}")))
+            }
+            result => result,
+        }
+    })
+}
+
+fn expect_read_only_allocation(rig: &Rig, has_export: bool) -> Result<()> {
+    let size = 4096;
     let mut pages = Pages::new(1 << 16)?;
     // These three are present but empty, so a layer that wants their kind must merge with them.
     let buffer_chain = pages.place(vk::ExternalMemoryBufferCreateInfo::default());
     let mut p_next = pages.place(vk::MemoryDedicatedAllocateInfo::default());
-    // SwiftShader refuses an export of nothing, though it is valid.
-    if rig.adapter().query::<vk::PhysicalDeviceDriverProperties<'_>>().driver_id != vk::DriverId::GOOGLE_SWIFTSHADER {
+    if has_export {
         p_next = pages.place(vk::ExportMemoryAllocateInfo { p_next, ..Default::default() });
     }
     let flags = vk::MemoryAllocateFlagsInfo { p_next, ..Default::default() };

@@ -264,14 +264,15 @@ fn cubin_reads_alpha_or_is_warned(cx: &Context) -> Result<()> {
 
     prober.kernel = module.function("probe")?;
     let mut expected = red.expected(Op::Fetch, 0);
-    if let Some(warning) = cx.take_messages().pop() {
+    let warning = cx.take_messages().pop();
+    if let Some(warning) = &warning {
         let is_clear = ["`probe`", "no PTX", "alpha of 0"].iter().all(|fact| mentions(&warning.text, fact));
         ensure!(is_clear && cx.target == Target::Cuda, "the message is: {}", warning.text);
-        cx.note("warned");
         expected.iter_mut().for_each(|(_, colour)| colour[3] = 0.0);
     }
     prober.expect(Op::Fetch, &texture, &RED8, &expected, EXACT)?;
-    Seen::new(&prober, Format::RGBA8, SAME)?.expect_every_read(&prober)
+    Seen::new(&prober, Format::RGBA8, SAME)?.expect_every_read(&prober)?;
+    warning.map_or(Ok(()), |warning| Err(refused(warning.text)))
 }
 
 fn late_cubin_is_right_or_refused(cx: &Context) -> Result<()> {
@@ -283,10 +284,9 @@ fn late_cubin_is_right_or_refused(cx: &Context) -> Result<()> {
         prober.kernel = kernel?;
         return prober.expect(Op::Fetch, &texture, &BGRA8, &reversed.expected(Op::Fetch, 0), EXACT);
     }
-    cx.note("refused");
-    cx.expect_refusal(kernel, &["`probe`", "no PTX", "reorders the channels"])?;
+    let refusal = cx.unless_refused(kernel, &["`probe`", "no PTX", "reorders the channels"]).map(drop);
     // Each of the two is welcome once the other is gone.
     drop(texture);
     drop(module.function("probe")?);
-    reversed.expect_every_read(&prober)
+    reversed.expect_every_read(&prober).and(refusal)
 }

@@ -26,9 +26,7 @@ pub const CASES: &[Case] = &[
 /// Runs `check` once for each way to draw.
 fn in_both_passes(cx: &Context, check: impl Fn(&Rig, &Canvas, &Buffer) -> Result<()>) -> Result<()> {
     let rig = cx.rig()?;
-    [Pass::Classic(1), Pass::Dynamic].into_iter().try_for_each(|pass| {
-        check(&rig, &Canvas::new(&rig, pass)?, &rig.cells()?).with_context(|| format!("with pass {pass:?}"))
-    })
+    for_each(cx, [Pass::Classic(1), Pass::Dynamic], |&pass| check(&rig, &Canvas::new(&rig, pass)?, &rig.cells()?))
 }
 
 fn state_survives_between_passes(cx: &Context) -> Result<()> {
@@ -198,13 +196,7 @@ fn launch_in_a_pass_resumed_from_another_buffer(cx: &Context) -> Result<()> {
 }
 
 fn pass_that_ends_in_another_buffer_works_or_says_why(cx: &Context) -> Result<()> {
-    match expect_split_pass(cx, 0) {
-        Err(error) if cuvee_client::result_of(&error).is_some() => {
-            cx.note("refused");
-            cx.expect_refusal::<()>(Err(error), &["suspend"])
-        }
-        result => result,
-    }
+    cx.unless_refused(expect_split_pass(cx, 0), &["suspend"])
 }
 
 fn layout_transitions_between_launches_are_kept(cx: &Context) -> Result<()> {

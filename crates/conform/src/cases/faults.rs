@@ -163,14 +163,11 @@ fn trap_in_a_long_chain(cx: &Context) -> Result<()> {
 fn vulkan_outlives_a_trap(cx: &Context) -> Result<()> {
     expect_trap(cx, on_fence)?;
     // CUDA's manual allows a fault to spoil CUDA for the whole process.
-    if let Err(error) = cx.rig().and_then(|rig| rig.expect_working()) {
-        cx.expect_refusal::<()>(Err(error), &["cuda"])?;
-        cx.note("the next device was refused");
-    }
+    let next = cx.unless_refused(cx.rig().and_then(|rig| rig.expect_working()), &["cuda"]);
     let device = cx.adapter()?.open(&DeviceOptions::default())?;
     let words = device.buffer(16, Place::Host)?;
     device.run(|commands| commands.fill(&words, 5))?;
-    expect_same("words", &words.read()?, &[5u32; 4])
+    expect_same("words", &words.read()?, &[5u32; 4]).and(next)
 }
 
 fn bad_address_is_named(cx: &Context) -> Result<()> {

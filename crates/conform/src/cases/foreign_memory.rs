@@ -26,7 +26,7 @@ pub const CASES: &[Case] = &[
 /// A multiple of every page size, and of every alignment for imports.
 const SIZE: u64 = 2 << 20;
 
-/// Passes if kernels reach the buffer that `make` makes, or if Cuvee says why they cannot, naming `subject`.
+/// Checks that kernels reach the buffer that `make` makes. If Cuvee says why not, naming `subject`, that is a refusal.
 fn works_or_says_why(
     cx: &Context,
     rig: &Rig,
@@ -54,13 +54,11 @@ fn works_or_says_why(
         })?;
         Ok((commands, address))
     });
-    let is_explained = cx.take_messages().iter().any(|message| mentions(&message.text, subject));
-    if is_explained
+    if let Some(message) = cx.take_messages().into_iter().find(|message| mentions(&message.text, subject))
         && cx.target != Target::Native
         && recorded.as_ref().err().is_none_or(|error| result_of(error).is_some())
     {
-        cx.note("not shared, with a message");
-        return Ok(());
+        return Err(refused(message.text));
     }
     let (commands, address) = recorded?;
     // A launch on an address that CUDA lacks would be a stray access on a GPU, so it is not even tried.

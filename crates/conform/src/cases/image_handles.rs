@@ -154,27 +154,17 @@ fn unshareable_views_are_refused(cx: &Context) -> Result<()> {
     let plain = Plan::plane(Format::RGBA8);
     let in_format = |vk| Plan::plane(Format::new(vk, Number::Unorm, &[]));
     let multisampled = Plan { samples: vk::SampleCountFlags::TYPE_4, ..plain.with(Uses::COLOR_ATTACHMENT) };
-    // A CPU driver other than lavapipe may not give this format linear tiling, which is then the first obstacle.
-    let may_lack_tiling = cx.target == Target::Soft && !prober.adapter().name().contains("llvmpipe");
-    let refusals = [
-        (multisampled, nearest(), "multisampled"),
-        (in_format(vk::Format::BC1_RGB_UNORM_BLOCK), nearest(), "compressed"),
-        (
-            in_format(vk::Format::R5G6B5_UNORM_PACK16),
-            nearest(),
-            if may_lack_tiling { "R5G6B5|linear tiling" } else { "R5G6B5" },
-        ),
-        (plain, nearest().compare_enable(true), "compares"),
-        (plain, nearest().min_filter(vk::Filter::LINEAR), "different filters"),
-    ];
-    for_each(cx, refusals, |(plan, sampler, reason)| {
-        let picture = Picture::empty(&prober, *plan)?;
-        expect_eq(
-            "the handle",
-            prober.ask(&picture.whole(), Descriptor::COMBINED_IMAGE_SAMPLER, Some(sampler))?.value,
-            0,
-        )?;
-        cx.expect_message(&[reason])
+    for_each(cx, ["multisampled", "compressed", "R5G6B5", "compares", "different filters"], |&cause| {
+        let (plan, sampler) = match cause {
+            "multisampled" => (multisampled, nearest()),
+            "compressed" => (in_format(vk::Format::BC1_RGB_UNORM_BLOCK), nearest()),
+            "R5G6B5" => (in_format(vk::Format::R5G6B5_UNORM_PACK16), nearest()),
+            "compares" => (plain, nearest().compare_enable(true)),
+            _ => (plain, nearest().min_filter(vk::Filter::LINEAR)),
+        };
+        let (picture, descriptor) = (Picture::empty(&prober, plan)?, Descriptor::COMBINED_IMAGE_SAMPLER);
+        let handle = prober.handle_unless_refused(&picture.whole(), descriptor, Some(&sampler), Some(&[cause]))?;
+        expect_eq("the handle", handle.value, 0)
     })
 }
 

@@ -34,14 +34,10 @@ fn grid_and_block_have_three_dimensions(cx: &Context) -> Result<()> {
 fn expect_threads(cx: &Context, shapes: &[Shape]) -> Result<()> {
     let device = cx.device()?;
     let kernel = device.module(gpu::ARGUMENTS)?.function("count_threads")?;
-    shapes.iter().try_for_each(|&shape| {
+    for_each(cx, shapes, |&&shape| {
         let total = device.buffer_from(&[0u32], Place::Device)?;
         device.run(|commands| commands.launch(&kernel, shape, &args![total.address()]))?;
-        expect_eq(
-            &format!("the count for {shape:?}"),
-            total.read::<u32>()?[0],
-            shape.grid.iter().chain(&shape.block).product(),
-        )
+        expect_eq("the count", total.read::<u32>()?[0], shape.grid.iter().chain(&shape.block).product())
     })
 }
 
@@ -132,7 +128,7 @@ fn ray_tracer_input_arrives_by_value(cx: &Context) -> Result<()> {
 fn expect_scans(cx: &Context, blocks: &[[u32; 3]]) -> Result<()> {
     let device = cx.device()?;
     let (module, mut random) = (device.module(gpu::SCAN)?, fastrand::Rng::with_seed(cx.setup.seed));
-    for &[x, y, z] in blocks {
+    for_each(cx, blocks, |&&[x, y, z]| {
         let name = format!("scan_{x}_{y}_{z}");
         let mut numbers: Vec<u32> = (0..3 * x * y * z).map(|_| random.u32(..1000)).collect();
         let (sums, totals) = (device.buffer_from(&numbers, Place::Device)?, device.buffer(3 * 4, Place::Host)?);
@@ -142,10 +138,9 @@ fn expect_scans(cx: &Context, blocks: &[[u32; 3]]) -> Result<()> {
         })?;
         let scan = |block: &mut [u32]| block.iter_mut().fold(0, |sum, number| sum + std::mem::replace(number, sum));
         let expected_totals: Vec<u32> = numbers.chunks_mut((x * y * z) as usize).map(scan).collect();
-        expect_same(&format!("{name}: sums"), &sums.read()?, &numbers)?;
-        expect_same(&format!("{name}: totals"), &totals.read()?, &expected_totals)?;
-    }
-    Ok(())
+        expect_same("sums", &sums.read()?, &numbers)?;
+        expect_same("totals", &totals.read()?, &expected_totals)
+    })
 }
 
 fn block_scan_in_one_dimension(cx: &Context) -> Result<()> {

@@ -45,13 +45,10 @@ const BYTES: u64 = CELLS as u64 * 4;
 fn every_memory_type_is_shared(cx: &Context) -> Result<()> {
     let rig = cx.rig()?;
     let needs = rig.buffer_needs(*rig.unbound_buffer(&Buffer::info(BYTES))?);
-    for (index, kind) in (0..).zip(rig.adapter().memory.memory_types_as_slice()) {
-        if needs.memory_type_bits & (1 << index) != 0 {
-            let shared = rig.memory(needs.size, index).and_then(|memory| rig.expect_shared(&memory.buffer(0, BYTES)?));
-            shared.with_context(|| format!("in memory type {index} ({:?})", kind.property_flags))?;
-        }
-    }
-    Ok(())
+    let types = (0..).zip(rig.adapter().memory.memory_types_as_slice().iter().map(|kind| kind.property_flags));
+    for_each(cx, types.filter(|(index, _)| needs.memory_type_bits & (1 << index) != 0), |&(index, _)| {
+        rig.expect_shared(&rig.memory(needs.size, index)?.buffer(0, BYTES)?)
+    })
 }
 
 fn host_writes_reach_a_kernel(cx: &Context) -> Result<()> {
@@ -67,7 +64,7 @@ fn host_writes_reach_a_kernel(cx: &Context) -> Result<()> {
 
 fn neighbours_are_left_alone(cx: &Context) -> Result<()> {
     let rig = cx.rig()?;
-    for place in [Place::Device, Place::Host] {
+    for_each(cx, [Place::Device, Place::Host], |&place| {
         let needs = rig.buffer_needs(*rig.unbound_buffer(&Buffer::info(BYTES))?);
         let stride = needs.size.next_multiple_of(needs.alignment);
         let memory = rig.memory(4 * stride + 4096, rig.memory_type(needs.memory_type_bits, place)?)?;
@@ -82,14 +79,13 @@ fn neighbours_are_left_alone(cx: &Context) -> Result<()> {
         let mut expected = vec![7; stride as usize];
         take_step(&mut expected[stride as usize / 4..][..CELLS as usize], 1);
         take_step(&mut expected[stride as usize / 4 * 3..][..CELLS as usize], 2);
-        expect_same(&format!("{place:?} memory"), &whole.read()?, &expected)?;
-    }
-    Ok(())
+        expect_same("memory", &whole.read()?, &expected)
+    })
 }
 
 fn dedicated_allocations_are_shared(cx: &Context) -> Result<()> {
     let rig = cx.rig()?;
-    for (place, size) in [(Place::Device, BYTES), (Place::Host, BYTES), (Place::Device, (2 << 20) + 256)] {
+    for_each(cx, [(Place::Device, BYTES), (Place::Host, BYTES), (Place::Device, (2 << 20) + 256)], |&(place, size)| {
         let buffer = rig.unbound_buffer(&Buffer::info(size))?;
         let needs = rig.buffer_needs(*buffer);
         let mut dedicated = vk::MemoryDedicatedAllocateInfo::default().buffer(*buffer);
@@ -99,10 +95,8 @@ fn dedicated_allocations_are_shared(cx: &Context) -> Result<()> {
             .memory_type_index(rig.memory_type(needs.memory_type_bits, place)?)
             .push_next(&mut flags)
             .push_next(&mut dedicated);
-        let cells = rig.memory_from(&info)?.bind(buffer, 0, size)?;
-        rig.expect_shared(&cells).with_context(|| format!("with {size} bytes of {place:?} memory"))?;
-    }
-    Ok(())
+        rig.expect_shared(&rig.memory_from(&info)?.bind(buffer, 0, size)?)
+    })
 }
 
 /// Checks a launch on the few cells that start at each of `offsets`.
@@ -124,12 +118,10 @@ fn expect_reach(rig: &Rig, buffer: &Buffer, count: u32, offsets: &[u64]) -> Resu
 
 fn sizes_need_not_be_round(cx: &Context) -> Result<()> {
     let rig = cx.rig()?;
-    for size in [4, 4100, (2 << 20) - 4, 2 << 20, (2 << 20) + 4] {
-        for place in [Place::Device, Place::Host] {
-            expect_reach(&rig, &rig.buffer(size, place)?, 1, &[size - 4])?;
-        }
-    }
-    Ok(())
+    let sizes = [4, 4100, (2 << 20) - 4, 2 << 20, (2 << 20) + 4];
+    for_each(cx, sizes.into_iter().flat_map(|size| [(Place::Device, size), (Place::Host, size)]), |&(place, size)| {
+        expect_reach(&rig, &rig.buffer(size, place)?, 1, &[size - 4])
+    })
 }
 
 fn large_allocation_is_shared_throughout(cx: &Context) -> Result<()> {

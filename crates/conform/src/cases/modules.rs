@@ -63,13 +63,16 @@ fn ptx_loads_with_a_byte_order_mark(cx: &Context) -> Result<()> {
 
 fn ptx_loads_with_accented_comments(cx: &Context) -> Result<()> {
     let rig = cx.rig()?;
-    rig.expect_step_in(&["// Cuvée réservée\n/* 核 */\n".as_bytes(), gpu::STEP].concat()).context("in UTF-8")?;
-    rig.expect_step_in(&[gpu::STEP_TEXT.as_bytes(), b"// Cuv\xe9e\n"].concat()).context("in Latin-1")
+    for_each(cx, ["UTF-8", "Latin-1"], |&encoding| match encoding {
+        "UTF-8" => rig.expect_step_in(&["// Cuvée réservée\n/* 核 */\n".as_bytes(), gpu::STEP].concat()),
+        _ => rig.expect_step_in(&[gpu::STEP_TEXT.as_bytes(), b"// Cuv\xe9e\n"].concat()),
+    })
 }
 
 fn cubin_loads(cx: &Context) -> Result<()> {
     let rig = cx.rig()?;
-    rig.expect_step_in(cx.choose_cubin(&rig, &[(90, gpu::STEP_CUBIN_90), (75, gpu::STEP_CUBIN_75)])?)
+    let cubins = [(90, gpu::STEP_CUBIN_90), (80, gpu::STEP_CUBIN_80), (75, gpu::STEP_CUBIN_75)];
+    rig.expect_step_in(cx.choose_cubin(&rig, &cubins)?)
 }
 
 fn fatbin_loads(cx: &Context) -> Result<()> {
@@ -78,8 +81,9 @@ fn fatbin_loads(cx: &Context) -> Result<()> {
 
 fn compressed_fatbins_load(cx: &Context) -> Result<()> {
     let rig = cx.rig()?;
-    rig.expect_step_in(gpu::STEP_FATBIN_LZ4).context("with LZ4")?;
-    rig.expect_step_in(gpu::STEP_FATBIN_ZSTD).context("with Zstandard")
+    for_each(cx, ["LZ4", "Zstandard"], |&method| {
+        rig.expect_step_in(if method == "LZ4" { gpu::STEP_FATBIN_LZ4 } else { gpu::STEP_FATBIN_ZSTD })
+    })
 }
 
 fn data_is_copied_at_creation(cx: &Context) -> Result<()> {

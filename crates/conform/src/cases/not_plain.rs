@@ -15,7 +15,8 @@ pub const CASES: &[Case] = &[
     case!(plain_and_other_launches_take_turns, NotPlain, "Launches keep their order when they take different routes."),
 ];
 
-/// Checks that an in-band launch is refused at some step up to the end of its recording, for `reason`.
+/// Ends the case as refused, if an in-band launch is declined for `reason` at some step up to the end of its recording.
+/// One that is accepted could hang the GPU, so that fails the case and is not submitted.
 fn expect_refused_in_band(
     cx: &Context,
     module: &[u8],
@@ -27,8 +28,8 @@ fn expect_refused_in_band(
     let device = cx.device()?;
     let kernel = device.module(module).and_then(|module| module.function(name));
     let attempt = kernel.and_then(|kernel| device.record(|commands| commands.launch(&kernel, shape, args)).map(drop));
-    cx.note("refused in band");
-    cx.expect_refusal(attempt, &[name, reason])
+    cx.unless_refused(attempt, &[name, reason])?;
+    anyhow::bail!("it was accepted in band, where an error should name `{name}` and {reason:?}")
 }
 
 /// Checks a kernel whose one argument is a buffer, which holds `before` and should then hold `after`.
@@ -67,14 +68,15 @@ fn malloc_gives_memory(cx: &Context) -> Result<()> {
     expect_kernel(cx, (gpu::HEAP, "heap", Shape::new(1, 40)), "malloc|free|external", &[9; 40], &sums)
 }
 
-/// Skips the case on a device that is known to be older than `major`.0.
-fn require_capability(cx: &Context, major: u32) -> Result<()> {
-    let capability = cx.adapter()?.compute_capability();
-    require(capability.is_none_or(|(has, _)| has >= major), format_args!("it needs compute capability {major}.0"))
-}
-
 fn cluster_shares_memory(cx: &Context) -> Result<()> {
-    require_capability(cx, 9)?;
+    if cx.target == Target::Soft {
+        // The capability that softcuda reports is Cuvee's own choice, and so no reason to skip.
+        let kernel = cx.device()?.module(gpu::CLUSTER).and_then(|module| module.function("swap_in_cluster"));
+        cx.unless_refused(kernel, &["cluster|sm_90"])?;
+    } else {
+        let capability = cx.adapter()?.compute_capability();
+        require(capability.is_none_or(|(major, _)| major >= 9), "it needs compute capability 9.0")?;
+    }
     expect_kernel(cx, (gpu::CLUSTER, "swap_in_cluster", Shape::new(4, 32)), "cluster", &[0; 4], &[101, 100, 103, 102])
 }
 
@@ -103,7 +105,9 @@ fn shared_memory_of_200_kib_works(cx: &Context) -> Result<()> {
 }
 
 fn plain_and_other_launches_take_turns(cx: &Context) -> Result<()> {
-    require(cx.target != Target::Inband, "in band, every launch takes the same route")?;
+    if cx.target == Target::Inband {
+        return expect_refused_in_band(cx, gpu::LOCAL, "local_array", Shape::new(1, 64), &args![0u64], "local|stack");
+    }
     let rig = cx.rig()?;
     let (local, mut expected) = (rig.module(gpu::LOCAL)?.function("local_array")?, local_words().0);
     let words = rig.buffer_from(&expected, Place::Device)?;

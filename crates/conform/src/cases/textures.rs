@@ -59,16 +59,17 @@ fn usual_formats_are_read(cx: &Context) -> Result<()> {
     let prober = Prober::new(cx)?;
     // Hardware takes the sRGB curve from a table.
     let tolerance = |format: &Format| if format.number == Number::Srgb { filter_tolerance(1) } else { EXACT };
-    for_each(cx, Format::usual(), |format| {
-        expect_read(&prober, Plan::plane(*format), tolerance(format))?;
-        // CUDA takes another path for some of an image's levels, and has none for a packed format.
-        if format.bits[0] == 10 {
-            return Ok(());
+    // CUDA takes another path for some of an image's levels, and has none for a packed format.
+    let forms = Format::usual().into_iter().flat_map(|format| [(format, "one level"), (format, "some levels")]);
+    for_each(cx, forms, |(format, levels)| {
+        if *levels == "one level" {
+            return expect_read(&prober, Plan::plane(*format), tolerance(format));
         }
         let picture = Picture::new(&prober, Plan::plane(*format).mipmapped())?;
         let mut view = picture.whole();
         view.subresource_range = view.subresource_range.base_mip_level(1).level_count(2);
-        let texture = prober.handle(&view, DescriptorType::SAMPLED_IMAGE, None)?;
+        let cause = (format.bits[0] == 10).then_some(&["levels"][..]);
+        let texture = prober.handle_unless_refused(&view, DescriptorType::SAMPLED_IMAGE, None, cause)?;
         prober.expect(Op::Fetch, &texture, format, &some_texels(&picture, 1..3, 0..1), tolerance(format))
     })
 }
@@ -102,14 +103,22 @@ fn filters_and_address_modes_apply(cx: &Context) -> Result<()> {
         cx,
         shapes.into_iter().flat_map(|shape| samplers().map(move |it| (shape, it))),
         |&((kind, size), (filter, mode))| {
-            let has_own_handles = matches!(cx.target, Target::Cuda | Target::Soft);
-            require(has_own_handles || kind != Kind::TYPE_1D, "NVIDIA's own handle for a 1D view samples as zeros")?;
             let (plan, sampler) = (Plan::new(Format::RGBA8, kind, size), sampler(filter, mode));
             let picture = Picture::new(&prober, plan)?;
             let expect = |at| (normalized(&plan, at, 0.0), picture.levels[0].filtered(&sampler, at));
             let expected: Vec<_> = points(&plan).into_iter().map(expect).collect();
             let tolerance = if filter == Filter::LINEAR { filter_tolerance(plan.axes()) } else { EXACT };
-            prober.expect(Op::Sample, &prober.texture(&picture, &sampler)?, &plan.format, &expected, tolerance)
+            let texture = prober.texture(&picture, &sampler)?;
+            let result = prober.expect(Op::Sample, &texture, &plan.format, &expected, tolerance);
+            let has_drivers_handles = matches!(cx.target, Target::Native | Target::Inband | Target::Auto);
+            match result {
+                Err(wrong)
+                    if has_drivers_handles && kind == Kind::TYPE_1D && cuvee_client::result_of(&wrong).is_none() =>
+                {
+                    Err(refused(format_args!("the driver's handle for a 1D view cannot be sampled: {wrong}")))
+                }
+                result => result,
+            }
         },
     )
 }
@@ -130,8 +139,9 @@ fn lines_are_fetched_with_any_handle(cx: &Context) -> Result<()> {
     let line = Plan::new(Format::RGBA8, Kind::TYPE_1D, [70, 1, 1]);
     let layers = Plan::new(Format::WORD, Kind::TYPE_1D_ARRAY, [70, 1, 3]).mipmapped();
     let views = [(line, 0..1, 0), (line.mipmapped(), 0..7, 0), (line.mipmapped(), 1..3, 0), (layers, 0..7, 2)];
-    let samplers = [None, Some(nearest()), Some(sampler(Filter::NEAREST, Mode::CLAMP_TO_BORDER))];
-    for_each(cx, views.iter().flat_map(|view| samplers.map(|it| (view, it))), |((plan, levels, layer), sampler)| {
+    let modes = [None, Some(Mode::CLAMP_TO_EDGE), Some(Mode::CLAMP_TO_BORDER)];
+    for_each(cx, (0..views.len()).flat_map(|index| modes.map(|mode| (index, mode))), |&(index, mode)| {
+        let ((plan, levels, layer), sampler) = (&views[index], mode.map(|mode| sampler(Filter::NEAREST, mode)));
         let picture = Picture::new(&prober, *plan)?;
         let mut view = picture.whole().view_type(Kind::TYPE_1D);
         let range = view.subresource_range.base_mip_level(levels.start).level_count(levels.len() as u32);
@@ -335,16 +345,15 @@ fn reordered_channels_are_right_or_refused(cx: &Context) -> Result<()> {
     let mut prober = Prober::new(cx)?;
     prober.kernel = prober.machine_code()?.function("probe")?;
     let mapped = vk::ComponentMapping { r: From::A, g: From::G, b: From::R, a: From::B };
-    let views =
-        [(vk::Format::B8G8R8A8_UNORM, Default::default(), [2, 1, 0, 3]), (Format::RGBA8.vk, mapped, [3, 1, 0, 2])];
-    for_each(cx, views, |&(vk, mapping, order)| {
+    for_each(cx, ["BGRA", "mapped"], |&form| {
+        let (vk, mapping, order) = match form {
+            "BGRA" => (vk::Format::B8G8R8A8_UNORM, Default::default(), [2, 1, 0, 3]),
+            _ => (Format::RGBA8.vk, mapped, [3, 1, 0, 2]),
+        };
         let picture = Picture::new(&prober, Plan::plane(Format { vk, ..Format::RGBA8 }))?;
-        let get = if cx.target == Target::Cuda { Prober::ask } else { Prober::handle };
-        let texture = get(&prober, &picture.whole().components(mapping), DescriptorType::SAMPLED_IMAGE, None)?;
-        if texture.value == 0 {
-            cx.note("refused");
-            return cx.expect_message(&["`probe`", "no PTX", "reorders the channels"]);
-        }
+        let cause = (cx.target == Target::Cuda).then_some(&["`probe`", "no PTX", "reorders the channels"][..]);
+        let view = picture.whole().components(mapping);
+        let texture = prober.handle_unless_refused(&view, DescriptorType::SAMPLED_IMAGE, None, cause)?;
         let reorder = |(probe, colour): (Probe, Colour)| (probe, order.map(|channel: usize| colour[channel]));
         let expected: Vec<_> = texels_of(&picture).into_iter().map(reorder).collect();
         prober.expect(Op::Fetch, &texture, &Format::RGBA8, &expected, EXACT)
@@ -362,11 +371,8 @@ fn depth_is_right_or_refused(cx: &Context) -> Result<()> {
             .mipmapped()
             .with(vk::ImageUsageFlags::DEPTH_STENCIL_ATTACHMENT);
         let picture = Picture::new(&prober, plan)?;
-        let texture = prober.ask(&picture.whole(), DescriptorType::SAMPLED_IMAGE, None)?;
-        if texture.value == 0 {
-            cx.note("refused");
-            return cx.expect_message(&["cannot be shared"]);
-        }
+        let cause = Some(&["cannot be shared"][..]);
+        let texture = prober.handle_unless_refused(&picture.whole(), DescriptorType::SAMPLED_IMAGE, None, cause)?;
         prober.expect(Op::Fetch, &texture, &format, &texels_of(&picture), EXACT)?;
         // A GPU may clear depth without writing its texels.
         let (clear, range) =

@@ -70,11 +70,11 @@ fn texturing_mode_is_accepted(cx: &Context) -> Result<()> {
     struct TexturingMode(vk::StructureType, *const c_void, vk::Bool32);
 
     let device = cx.device()?;
-    require(device.adapter().revision(cx.api.extension()) >= Some(2), "the extension is at revision 1")?;
+    cx.require_supplied(device.adapter().revision(cx.api.extension()) >= Some(2), "the extension is at revision 1")?;
     let extension = nvx::binary_import::Device::new(&device.adapter().instance, &device);
-    [vk::FALSE, vk::TRUE].into_iter().try_for_each(|is_64_bit| {
+    for_each(cx, [false, true], |&is_64_bit| {
         let (mode, mut module) =
-            (TexturingMode(vk::StructureType::from_raw(1_000_029_004), null(), is_64_bit), Default::default());
+            (TexturingMode(vk::StructureType::from_raw(1_000_029_004), null(), is_64_bit.into()), Default::default());
         let info = vk::CuModuleCreateInfoNVX { p_next: std::ptr::from_ref(&mode).cast(), ..Default::default() }
             .data(gpu::STEP);
         // SAFETY: `info` points at live data, and the module is destroyed only if it was made.
@@ -92,12 +92,14 @@ const NEWER_COMMAND: &CStr = c"vkCmdFillWithDigitsCUVEE";
 type FillWithDigits = unsafe extern "system" fn(vk::CommandBuffer, vk::Buffer, u32, f32, u32, u32, f64, u32, u32, u32);
 
 /// Finds the newer command, and returns a way to fill a buffer with 12,345,678 through it.
-fn newer_fill(device: &Device) -> Result<impl Fn(&Commands, &Buffer)> {
+fn newer_fill(cx: &Context, device: &Device) -> Result<impl Fn(&Commands, &Buffer) + use<>> {
+    let has_layer = cx.setup.layers_below.iter().any(|name| name.to_bytes().ends_with(b"stand_in"));
+    require(has_layer, "it needs the tests' stand-in layer")?;
     // SAFETY: the device is alive, and the command has this type.
     let fill: Option<FillWithDigits> = unsafe {
         std::mem::transmute(device.adapter().instance.get_device_proc_addr(device.handle(), NEWER_COMMAND.as_ptr()))
     };
-    let fill = fill.ok_or_else(|| skip("it needs the tests' stand-in layer"))?;
+    let fill = fill.context("the stand-in layer's command is hidden")?;
     // SAFETY: the command buffer is recording, and the buffer is alive.
     Ok(move |commands: &Commands, buffer: &Buffer| unsafe {
         fill(commands.handle(), buffer.handle(), 1, 2.0, 3, 4, 5.0, 6, 7, 8)
@@ -106,7 +108,7 @@ fn newer_fill(device: &Device) -> Result<impl Fn(&Commands, &Buffer)> {
 
 fn newer_command_follows_a_launch(cx: &Context) -> Result<()> {
     let rig = cx.rig()?;
-    let (fill, cells) = (newer_fill(&rig)?, rig.cells()?);
+    let (fill, cells) = (newer_fill(cx, &rig)?, rig.cells()?);
     rig.run(|commands| {
         rig.sandwich(commands, &cells, 1);
         rig.launch(commands, &cells, 4);
@@ -119,12 +121,14 @@ fn newer_command_follows_a_launch(cx: &Context) -> Result<()> {
 
 fn launch_after_a_newer_command_is_refused(cx: &Context) -> Result<()> {
     let rig = cx.rig()?;
-    let (fill, cells) = (newer_fill(&rig)?, rig.cells()?);
+    let (fill, cells) = (newer_fill(cx, &rig)?, rig.cells()?);
     let attempt = rig.record(|commands| {
         fill(commands, &cells);
         commands.barrier();
         rig.sandwich(commands, &cells, 1);
     });
-    cx.expect_refusal(attempt, &[NEWER_COMMAND.to_str()?])?;
-    rig.expect_working()
+    let Err(refusal) = cx.unless_refused(attempt, &[NEWER_COMMAND.to_str()?]) else {
+        anyhow::bail!("the buffer was cut after a command whose state is not known");
+    };
+    rig.expect_working().and(Err(refusal))
 }

@@ -38,9 +38,11 @@ texts! {
 
 files! {
     CROWDED_FATBIN = "crowded.fatbin",
+    IMAGES_CUBIN_80 = "images.sm_80.cubin",
     IMAGES_CUBIN_90 = "images.sm_90.cubin",
     IMAGES_FATBIN = "images.fatbin",
     STEP_CUBIN_75 = "step.sm_75.cubin",
+    STEP_CUBIN_80 = "step.sm_80.cubin",
     STEP_CUBIN_90 = "step.sm_90.cubin",
     STEP_FATBIN = "step.fatbin",
     STEP_FATBIN_LZ4 = "step.lz4.fatbin",

@@ -4,6 +4,7 @@ pub mod bindings;
 pub mod canvas;
 pub mod chain;
 pub mod cuda;
+mod forms;
 pub mod gpu;
 pub mod picture;
 pub mod probe;
@@ -12,31 +13,27 @@ mod rig;
 pub mod texels;
 pub mod window;
 
-use std::fmt::{self, Debug, Display};
+use std::fmt::{Debug, Display};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+pub(crate) use self::forms::for_each;
 pub use self::rig::{CELLS, Rig, StepConstants, expect_steps, step_args, step_shape, stepped, take_step};
+use crate::verdict::Stop;
 
 /// How long a case waits for work that should end at once. Generous, since the machine may be busy.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
-/// The error that skips a case.
-#[derive(Debug)]
-pub struct Skip(String);
-
-impl Display for Skip {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
+/// Ends a case that cannot be tried here. What Cuvee lacks or declines is no reason for that, but for `refused`.
+pub fn skip(reason: impl Display) -> anyhow::Error {
+    Stop::Skip(reason.to_string()).into()
 }
 
-impl std::error::Error for Skip {}
-
-pub fn skip(reason: impl Display) -> anyhow::Error {
-    Skip(reason.to_string()).into()
+/// Ends a case whose valid work was declined.
+pub fn refused(reason: impl Display) -> anyhow::Error {
+    Stop::Refused(reason.to_string()).into()
 }
 
 /// Skips the case unless `condition` holds.

@@ -1,18 +1,17 @@
 //! A device with `VK_NVX_image_view_handle`, and the kernel of `gpu/images.cu` that runs one instruction for each probe.
 
 use std::ffi::CStr;
-use std::fmt::Debug;
 use std::ops::Deref;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, bail};
 use bytemuck::{Pod, Zeroable};
 use cuvee_client::ash::nvx::image_view_handle;
 use cuvee_client::vk::{self, DescriptorType, ImageViewType as Kind};
-use cuvee_client::{Buffer, Commands, Device, Function, Module, Owned, Place, Shape, args};
+use cuvee_client::{Buffer, Commands, Device, Function, Message, Module, Owned, Place, Shape, args};
 
 use super::picture::Picture;
 use super::texels::{Colour, Format};
-use super::{Skip, gpu, require, skip};
+use super::{gpu, mentions, refused};
 use crate::Target;
 use crate::context::Context;
 
@@ -118,29 +117,6 @@ pub fn nearest() -> vk::SamplerCreateInfo<'static> {
     sampler(vk::Filter::NEAREST, vk::SamplerAddressMode::CLAMP_TO_EDGE)
 }
 
-/// Tries every item, and reports all that fail. The case is skipped only if each item is.
-pub(crate) fn for_each<T: Debug>(
-    cx: &Context,
-    items: impl IntoIterator<Item = T>,
-    mut check: impl FnMut(&T) -> Result<()>,
-) -> Result<()> {
-    let (mut passed, mut failures, mut skips) = (0, Vec::new(), Vec::new());
-    for item in items {
-        match check(&item) {
-            Ok(()) => passed += 1,
-            Err(error) if error.is::<Skip>() => skips.push(error),
-            Err(error) => failures.push(format!("{item:?}: {error:#}")),
-        }
-    }
-    ensure!(failures.is_empty(), "{passed} passed and {} failed:\n{}", failures.len(), failures.join("\n"));
-    match skips.pop() {
-        Some(reason) if passed == 0 => return Err(reason),
-        Some(reason) => cx.note(format!("{} of {} left out: {reason}", skips.len() + 1, skips.len() + 1 + passed)),
-        None => {}
-    }
-    Ok(())
-}
-
 impl<'a> Prober<'a> {
     pub fn new(cx: &'a Context) -> Result<Self> {
         Self::with(cx, &[], &mut [])
@@ -152,7 +128,6 @@ impl<'a> Prober<'a> {
         features: &mut [&mut dyn vk::ExtendsDeviceCreateInfo],
     ) -> Result<Self> {
         let adapter = cx.adapter()?;
-        require(!adapter.is_cpu() || cx.target != Target::Cuda, "a GPU cannot sample a CPU driver's images")?;
         let mut options = cx.device_options().extension(image_view_handle::NAME);
         options.features.image_cube_array = adapter.core_features().image_cube_array;
         options.extensions.extend(extensions);
@@ -162,9 +137,10 @@ impl<'a> Prober<'a> {
         Ok(Self { kernel: module.function("probe")?, module, extension, device, cx })
     }
 
-    /// The probe's module as a cubin. Skips the case where that does not run.
+    /// The probe's module as a cubin. Ends the case where that does not run.
     pub fn machine_code(&self) -> Result<Module> {
-        self.device.module(self.cx.choose_cubin(&self.device, &[(90, gpu::IMAGES_CUBIN_90)])?)
+        self.device
+            .module(self.cx.choose_cubin(&self.device, &[(90, gpu::IMAGES_CUBIN_90), (80, gpu::IMAGES_CUBIN_80)])?)
     }
 
     pub fn texture(&self, picture: &Picture, sampler: &vk::SamplerCreateInfo<'_>) -> Result<Handle> {
@@ -175,29 +151,44 @@ impl<'a> Prober<'a> {
         self.handle(view, DescriptorType::STORAGE_IMAGE, None)
     }
 
+    /// A handle of 0 fails the case, except on a device whose images cannot be shared at all.
     pub fn handle(
         &self,
         view: &vk::ImageViewCreateInfo<'_>,
         descriptor: DescriptorType,
         sampler: Option<&vk::SamplerCreateInfo<'_>>,
     ) -> Result<Handle> {
+        self.handle_unless_refused(view, descriptor, sampler, None)
+    }
+
+    /// Like `handle`, but a handle of 0 is also a refusal if its message names each of the facts in `cause`.
+    pub fn handle_unless_refused(
+        &self,
+        view: &vk::ImageViewCreateInfo<'_>,
+        descriptor: DescriptorType,
+        sampler: Option<&vk::SamplerCreateInfo<'_>>,
+        cause: Option<&[&str]>,
+    ) -> Result<Handle> {
         let handle = self.ask(view, descriptor, sampler)?;
         if handle.value != 0 {
             return Ok(handle);
         }
-        let reason = self.cx.take_messages().pop().map(|message| message.text).unwrap_or_default();
-        // lavapipe gives every colour image linear tiling, so there a refusal is a failure.
-        if self.cx.target == Target::Soft
-            && reason.contains("linear tiling")
-            && !self.adapter().name().contains("llvmpipe")
-        {
-            return Err(skip("the driver cannot give such an image linear tiling"));
-        }
-        bail!("the handle is 0: {reason}")
+        let device_cause = match self.cx.target {
+            Target::Cuda if self.adapter().is_cpu() => Some(&["CPU Vulkan driver"][..]),
+            // lavapipe gives every colour image linear tiling.
+            Target::Soft if !self.adapter().name().contains("llvmpipe") => Some(&["linear tiling"][..]),
+            _ => None,
+        };
+        let reason = self.cx.take_messages().into_iter().rfind(Message::is_error).map(|message| message.text);
+        let is_named = |facts: &[&str]| facts.iter().all(|fact| reason.as_ref().is_some_and(|it| mentions(it, fact)));
+        // The driver's own handles come with no message.
+        let is_drivers = cause.is_some() && self.cx.target == Target::Native;
+        let is_refusal = is_drivers || cause.into_iter().chain(device_cause).any(is_named);
+        let reason = format!("the handle is 0: {}", reason.as_deref().unwrap_or("no message says why"));
+        Err(if is_refusal { refused(reason) } else { anyhow::Error::msg(reason) })
     }
 
-    /// Like `handle`, but the value may be 0.
-    pub fn ask(
+    fn ask(
         &self,
         view: &vk::ImageViewCreateInfo<'_>,
         descriptor: DescriptorType,
@@ -234,7 +225,8 @@ impl<'a> Prober<'a> {
     ) -> Result<u64> {
         type Query = unsafe extern "system" fn(vk::Device, &vk::ImageViewHandleInfoNVX<'_>) -> u64;
         let (device, name) = (self.device.handle(), c"vkGetImageViewHandle64NVX");
-        require(self.adapter().revision(image_view_handle::NAME) >= Some(3), "the extension is older than revision 3")?;
+        let revision = self.adapter().revision(image_view_handle::NAME);
+        self.cx.require_supplied(revision >= Some(3), "the extension is older than revision 3")?;
         // SAFETY: this is the command's type, and the view and the sampler are alive.
         unsafe {
             let query = self

@@ -1,5 +1,7 @@
 //! Random texels, and Vulkan's rules for sampling them, on the CPU and in double precision.
 
+use std::fmt;
+
 use cuvee_client::vk::{self, Format as F, SamplerAddressMode as Mode};
 
 pub type Colour = [f64; 4];
@@ -14,12 +16,19 @@ pub enum Number {
     Float,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Format {
     pub vk: vk::Format,
     pub number: Number,
     /// Of each channel, from the lowest bits up.
     pub bits: &'static [u32],
+}
+
+/// Vulkan's name for it, which names a case's form.
+impl fmt::Debug for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.vk.fmt(f)
+    }
 }
 
 impl Format {
