@@ -1,106 +1,86 @@
-//! softcuda beside PoCL and a lavapipe compute shader: `cargo bench -p cuvee-softcuda [-- PART...]`.
+//! softcuda beside PoCL, lavapipe and another build of itself: `cargo bench -p cuvee-softcuda -- --help`.
 //!
-//! The parts are saxpy, mandelbrot, scan, memory and load. Each time is the best of several, taken in turns, from the
-//! start of the work to the end of the wait for it. Every runner's output is checked first.
+//! The runners take turns, and each time is a runner's best, from its first launch to the end of its wait. Their
+//! outputs are compared first. softcuda's checks are on, as they are by default.
 
+mod bvh;
+mod dimensions;
+mod growth;
+mod job;
 mod runners;
-mod scaling;
+mod speed;
+mod timing;
+mod workloads;
 
-use std::time::Instant;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use runners::Runner;
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
 
-const ITEMS: usize = 1 << 20;
-const BLOCK: usize = 256;
-const ROUNDS: usize = 15;
-
-pub struct Workload {
-    name: &'static str,
-    spirv: &'static [u8],
-    /// Item `index` of the output after one run, which starts as zeros.
-    expected: fn(input: &[f32], index: usize) -> f32,
-    /// Fused multiply-adds move a few points across Mandelbrot's edge.
-    may_differ: usize,
+/// Measures softcuda beside PoCL, lavapipe and another build of itself.
+#[derive(Parser)]
+struct Options {
+    /// What to measure: a kernel, making a large module, or growth in every dimension or in one [default: all]
+    #[arg(value_name = "PART", value_parser = parts())]
+    parts: Vec<String>,
+    /// The softcuda library to measure [default: the one built with this benchmark]
+    #[arg(long, value_name = "FILE")]
+    library: Option<PathBuf>,
+    /// Another softcuda library, to compare with
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Give each kernel about this many times its usual work
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// How often to time each runner
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// The threads that each runner may use [default: one for each core]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    threads: Option<u32>,
+    /// Also run the kernels with softcuda's checks off
+    #[arg(long)]
+    unchecked: bool,
+    /// Measure one dimension at this size, in this process, and print its CPU milliseconds and KiB
+    #[arg(long)]
+    size: Option<std::num::NonZeroUsize>,
+    /// `cargo bench` passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
 }
 
-const WORKLOADS: [Workload; 3] = [
-    Workload { name: "saxpy", spirv: include_bytes!("saxpy.comp.spv"), expected: |x, i| 2.0 * x[i], may_differ: 0 },
-    Workload {
-        name: "mandelbrot",
-        spirv: include_bytes!("mandelbrot.comp.spv"),
-        expected: escape_time,
-        may_differ: ITEMS / 200,
-    },
-    Workload {
-        name: "scan",
-        spirv: include_bytes!("scan.comp.spv"),
-        expected: |x, i| x[i - i % BLOCK..=i].iter().sum(),
-        may_differ: 0,
-    },
-];
-
-fn escape_time(_: &[f32], index: usize) -> f32 {
-    let (cx, cy) = ((index % 1024) as f32 * (3.0 / 1024.0) - 2.0, (index / 1024) as f32 * (3.0 / 1024.0) - 1.5);
-    let orbit = std::iter::successors(Some((0_f32, 0_f32)), |(x, y)| Some((x * x - y * y + cx, 2.0 * x * y + cy)));
-    orbit.take(256).take_while(|(x, y)| x * x + y * y <= 4.0).count() as f32
+fn parts() -> PossibleValuesParser {
+    let kernels = workloads::WORKLOADS.map(|workload| workload.name);
+    let dimensions = dimensions::DIMENSIONS.map(|dimension| dimension.name);
+    PossibleValuesParser::new([&kernels[..], &["module", "growth"], &dimensions].concat())
 }
 
-fn milliseconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
-    let start = Instant::now();
-    work().map(|()| start.elapsed().as_secs_f64() * 1000.0)
-}
-
-/// Times each runner. One that this machine lacks gets NaN.
-fn race<const N: usize>(workload: &Workload, input: &[f32], runners: &[(&str, Result<Runner>); N]) -> Result<[f64; N]> {
-    let expected: Vec<_> = (0..ITEMS).map(|index| (workload.expected)(input, index)).collect();
-    for (name, runner) in runners {
-        match runner {
-            Ok(runner) => {
-                (runner.run)()?;
-                let wrong = (runner.output)()?.iter().zip(&expected).filter(|(got, wanted)| got != wanted).count();
-                ensure!(wrong <= workload.may_differ, "{name} gets {wrong} items of {} wrong", workload.name);
-            }
-            Err(error) => eprintln!("{name} is skipped: {error:#}"),
-        }
+impl Options {
+    fn wants(&self, part: &str) -> bool {
+        self.parts.is_empty() || self.parts.iter().any(|other| other == part)
     }
-    let mut best = [f64::NAN; N];
-    for _ in 0..ROUNDS {
-        for (best, (_, runner)) in best.iter_mut().zip(runners) {
-            if let Ok(runner) = runner {
-                *best = best.min(milliseconds(&runner.run)?);
-            }
-        }
+
+    fn library(&self) -> Result<PathBuf> {
+        Ok(self.library.clone().unwrap_or(std::env::current_exe()?.with_file_name("libcuvee_softcuda.so")))
     }
-    Ok(best)
 }
 
 fn main() -> Result<()> {
-    let parts: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let wanted = |part: &str| parts.is_empty() || parts.iter().any(|other| other == part);
-    let cuda = runners::Softcuda::open()?;
-
-    // First, while the process's peak is still low.
-    if wanted("memory") {
-        scaling::memory(&cuda.unchecked)?;
-    }
-    let input: Vec<_> = (0..ITEMS).map(|index| (index % 7) as f32).collect();
-    for workload in WORKLOADS.iter().filter(|workload| wanted(workload.name)) {
-        let runners = [
-            ("softcuda", runners::cuda(&cuda.unchecked, workload, &input)),
-            ("with checks", runners::cuda(&cuda.checked, workload, &input)),
-            ("on one thread", runners::cuda(&cuda.one_thread, workload, &input)),
-            ("PoCL", runners::pocl(workload, &input)),
-            ("lavapipe", runners::lavapipe(workload, &input)),
-        ];
-        let times = race(workload, &input, &runners)?;
-        println!("{}, {ITEMS} items", workload.name);
-        for ((name, _), time) in runners.iter().zip(times).filter(|(_, time)| !time.is_nan()) {
-            println!("  {name:<14}{time:>9.2} ms {:>7.2}x", time / times[0]);
+    let options = Options::parse();
+    // Beyond this, the kernels' `int` indices overflow.
+    ensure!(options.scale > 0.0 && options.scale <= 256.0, "--scale must be above 0, and at most 256");
+    // SAFETY: there is no other thread yet.
+    unsafe {
+        std::env::remove_var("CUVEE_SOFT_CHECKS");
+        if let Some(threads) = options.threads {
+            for name in ["CUVEE_SOFT_THREADS", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "LP_NUM_THREADS"] {
+                std::env::set_var(name, threads.to_string());
+            }
         }
     }
-    if wanted("load") {
-        scaling::load(&cuda.checked)?;
+    match options.size {
+        Some(size) => growth::measure_one(&options, size.get()),
+        None => speed::measure(&options).and_then(|()| growth::measure(&options)),
     }
-    Ok(())
 }

@@ -1,104 +1,168 @@
-//! One workload, made ready on softcuda, PoCL or lavapipe.
+//! One job, made ready on a CUDA driver, PoCL or lavapipe. Each has its own copy of the buffers.
 
 use std::rc::Rc;
 
-use anyhow::{Context as _, Result, anyhow};
-use cuvee_client::{DeviceOptions, Instance, InstanceOptions, Place};
-use cuvee_difftest::driver::{Context, Driver, Shape};
+use anyhow::{Context as _, Result, anyhow, bail};
+use cuvee_client::{Adapter, DeviceOptions, Instance, InstanceOptions, Place};
+use cuvee_difftest::cu;
+use cuvee_difftest::driver::{Context, Shape};
 use opencl3::command_queue::CommandQueue;
 use opencl3::kernel::{ExecuteKernel, Kernel};
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR};
 use opencl3::program::Program;
 
-use crate::{BLOCK, ITEMS, Workload};
+use crate::job::{Argument, Job, Launch};
+
+pub const PTX: &str = include_str!("kernels.ptx");
 
 pub struct Runner<'a> {
-    /// Runs the kernel and waits for it.
+    /// Makes the launches, and waits for the last.
     pub run: Box<dyn Fn() -> Result<()> + 'a>,
-    pub output: Box<dyn Fn() -> Result<Vec<f32>> + 'a>,
+    pub output: Box<dyn Fn() -> Result<Vec<u32>> + 'a>,
 }
 
-/// A context for each setting that is measured.
-pub struct Softcuda {
-    pub unchecked: Context,
-    pub checked: Context,
-    pub one_thread: Context,
-}
-
-impl Softcuda {
-    /// Call it before any thread is started.
-    pub fn open() -> Result<Self> {
-        let driver = Driver::open(&std::env::current_exe()?.with_file_name("libcuvee_softcuda.so"))?;
-        let context = |checks, threads| {
-            // SAFETY: there is no other thread yet. A context starts its own only when it has work.
-            unsafe {
-                std::env::set_var("CUVEE_SOFT_CHECKS", checks);
-                std::env::set_var("CUVEE_SOFT_THREADS", threads);
-            }
-            driver.context()
-        };
-        Ok(Self { unchecked: context("off", "")?, checked: context("on", "")?, one_thread: context("off", "1")? })
-    }
-}
-
-pub fn cuda<'a>(context: &'a Context, workload: &Workload, input: &[f32]) -> Result<Runner<'a>> {
+/// `ptx` has the job's kernels. What this makes lasts as long as the context.
+pub fn cuda<'a>(context: &'a Context, ptx: &str, job: &Job) -> Result<Runner<'a>> {
     context.make_current()?;
-    let function = context.function(context.load(include_str!("kernels.ptx"))?, workload.name)?;
-    let buffers = [context.upload(input)?, context.upload(&vec![0_f32; ITEMS])?];
+    let module = context.load(ptx)?;
+    let buffers = job.buffers.iter().map(|contents| context.upload(contents)).collect::<Result<Vec<_>, _>>()?;
+    let value = |argument: &Argument| match *argument {
+        Argument::Word(word) => Ok(word.into()),
+        Argument::Buffer(index) => Ok(buffers[index]),
+        Argument::Texture { buffer, side } => texture(context, &job.buffers[buffer], side.into()),
+    };
+    let prepare = |&Launch { kernel, grid: [gx, gy], block: [bx, by], ref arguments }: &Launch| {
+        let shape = Shape { grid: [gx, gy, 1], block: [bx, by, 1], shared_bytes: 0, stream: 0 };
+        Ok((context.function(module, kernel)?, shape, arguments.iter().map(value).collect::<Result<Vec<_>>>()?))
+    };
+    let launches = job.launches.iter().map(prepare).collect::<Result<Vec<_>>>()?;
     let run = move || {
         context.make_current()?;
-        // SAFETY: each kernel takes these two buffers.
-        unsafe { context.launch(function, Shape::new((ITEMS / BLOCK) as u32, BLOCK as u32), &buffers) }?;
+        for (function, shape, arguments) in &launches {
+            // SAFETY: a job gives each kernel the arguments that it takes.
+            unsafe { context.launch(*function, *shape, arguments) }?;
+        }
         Ok(context.synchronize()?)
     };
-    Ok(Runner { run: Box::new(run), output: Box::new(move || Ok(context.read(buffers[1], ITEMS)?)) })
-}
-
-pub fn pocl(workload: &Workload, input: &[f32]) -> Result<Runner<'static>> {
-    let platforms = opencl3::platform::get_platforms()?;
-    let pocl = platforms.iter().find(|platform| platform.name().is_ok_and(|name| name.contains("Portable Computing")));
-    let devices = pocl.context("it is not installed")?.get_devices(opencl3::device::CL_DEVICE_TYPE_CPU)?;
-    let context = opencl3::context::Context::from_device(&(*devices.first().context("it has no CPU")?).into())?;
-    let program =
-        Program::create_and_build_from_source(&context, include_str!("kernels.cl"), "").map_err(|log| anyhow!(log))?;
-    let kernel = Kernel::create(&program, workload.name)?;
-    // SAFETY: the data has `ITEMS` values, and is only read.
-    let buffer = |data: &[f32]| unsafe {
-        Buffer::<f32>::create(&context, CL_MEM_COPY_HOST_PTR, ITEMS, data.as_ptr().cast_mut().cast())
-    };
-    let (source, target) = (buffer(input)?, Rc::new(buffer(&vec![0.0; ITEMS])?));
-    let queue = Rc::new(CommandQueue::create_default(&context, 0)?);
-    let (read_queue, read_target) = (queue.clone(), target.clone());
-    let run = move || {
-        let mut launch = ExecuteKernel::new(&kernel);
-        launch.set_global_work_size(ITEMS).set_local_work_size(BLOCK);
-        // SAFETY: each kernel takes these two buffers.
-        unsafe { launch.set_arg(&source).set_arg(&*target).enqueue_nd_range(&queue) }?;
-        Ok(queue.finish()?)
-    };
-    let output = move || {
-        let mut data = vec![0.0; ITEMS];
-        // SAFETY: the read is blocking, and the buffer has as many values.
-        unsafe { read_queue.enqueue_read_buffer(&read_target, opencl3::types::CL_BLOCKING, 0, &mut data, &[]) }?;
-        Ok(data)
-    };
+    let (address, words) = (buffers[job.output()], job.buffers[job.output()].len());
+    let output = move || Ok(context.make_current().and_then(|()| context.read(address, words))?);
     Ok(Runner { run: Box::new(run), output: Box::new(output) })
 }
 
-pub fn lavapipe(workload: &Workload, input: &[f32]) -> Result<Runner<'static>> {
-    let device =
-        Instance::new(&InstanceOptions::default())?.adapter(Some("llvmpipe"))?.open(&DeviceOptions::default())?;
-    let pipeline = device.compute_pipeline(workload.spirv, &[])?;
-    let source = device.buffer_from(input, Place::Host)?;
-    let target = Rc::new(device.buffer_from(&vec![0_f32; ITEMS], Place::Host)?);
+fn texture(context: &Context, texels: &[u32], side: u64) -> Result<u64> {
+    const FOUR_BYTES: u64 = 1 | 4 << 32;
+    let (mut array, mut texture) = (0_u64, 0_u64);
+    // CUDA_ARRAY3D_DESCRIPTOR: width, height, depth, format with channels, flags.
+    let descriptor = [side, side, 0, FOUR_BYTES, 0];
+    // SAFETY: the descriptor has the manual's layout.
+    unsafe { cu!(context.driver, cuArray3DCreate_v2(&raw mut array, descriptor.as_ptr())) }?;
+
+    // Each end of a CUDA_MEMCPY3D: x, y, z, level, type, host, device, array, reserved, pitch, height.
+    let from = [0, 0, 0, 0, 1, texels.as_ptr() as u64, 0, 0, 0, 4 * side, side];
+    let copy = [&from[..], &[0, 0, 0, 0, 3, 0, 0, array, 0, 0, 0], &[4 * side, side, 1]].concat();
+    // SAFETY: the description has the manual's layout, and the job has `side` rows of `side` texels.
+    unsafe { cu!(context.driver, cuMemcpy3D_v2(copy.as_ptr())) }?;
+
+    // CUDA_RESOURCE_DESC: an array. CUDA_TEXTURE_DESC: clamp on three axes, a linear filter, normalised coordinates.
+    let (resource, sampling) = ([&[0, array][..], &[0; 16]].concat(), [&[1_u32, 1, 1, 1, 2][..], &[0; 21]].concat());
+    // SAFETY: both descriptions have the manual's size and layout.
+    unsafe { cu!(context.driver, cuTexObjectCreate(&raw mut texture, resource.as_ptr(), sampling.as_ptr(), 0_usize)) }?;
+    Ok(texture)
+}
+
+pub struct Pocl {
+    /// Its version, and the processor that it compiles for.
+    pub description: String,
+    context: opencl3::context::Context,
+    program: Program,
+    queue: CommandQueue,
+}
+
+impl Pocl {
+    pub fn find() -> Result<opencl3::device::Device> {
+        let platforms = opencl3::platform::get_platforms()?;
+        let pocl = platforms.iter().find(|it| it.name().is_ok_and(|name| name.contains("Portable Computing")));
+        let devices = pocl.context("it is not installed")?.get_devices(opencl3::device::CL_DEVICE_TYPE_CPU)?;
+        Ok((*devices.first().context("it has no CPU")?).into())
+    }
+
+    /// Builds with the default options, as nvcc builds the PTX: multiply-adds may fuse, and there is no fast math.
+    pub fn open(device: opencl3::device::Device) -> Result<Self> {
+        let context = opencl3::context::Context::from_device(&device)?;
+        let program = Program::create_and_build_from_source(&context, include_str!("kernels.cl"), "");
+        let (program, queue) = (program.map_err(|log| anyhow!(log))?, CommandQueue::create_default(&context, 0)?);
+        let description = format!("PoCL {}, {}", device.driver_version()?, device.version()?);
+        Ok(Self { description, context, program, queue })
+    }
+
+    pub fn runner<'a>(&'a self, job: &'a Job) -> Result<Runner<'a>> {
+        // SAFETY: the contents have the stated length, and are only read.
+        let upload = |contents: &Vec<u32>| unsafe {
+            Buffer::<u32>::create(
+                &self.context,
+                CL_MEM_COPY_HOST_PTR,
+                contents.len(),
+                contents.as_ptr().cast_mut().cast(),
+            )
+        };
+        let buffers: Rc<[_]> = job.buffers.iter().map(upload).collect::<Result<_, _>>()?;
+        let kernels = job.launches.iter().map(|launch| Kernel::create(&self.program, launch.kernel));
+        let (kernels, results) = (kernels.collect::<Result<Vec<_>, _>>()?, buffers.clone());
+        let run = move || {
+            for (Launch { grid, block, arguments, .. }, kernel) in job.launches.iter().zip(&kernels) {
+                let mut launch = ExecuteKernel::new(kernel);
+                launch.set_global_work_sizes(&[0, 1].map(|axis| grid[axis] as usize * block[axis] as usize));
+                launch.set_local_work_sizes(&block.map(|extent| extent as usize));
+                for argument in arguments {
+                    match argument {
+                        // SAFETY: a job gives each kernel the arguments that it takes.
+                        Argument::Word(word) => unsafe { launch.set_arg(word) },
+                        // SAFETY: likewise.
+                        Argument::Buffer(index) => unsafe { launch.set_arg(&buffers[*index]) },
+                        Argument::Texture { .. } => bail!("no OpenCL kernel takes a texture"),
+                    };
+                }
+                // SAFETY: every argument is set, and the buffers outlive the wait below.
+                unsafe { launch.enqueue_nd_range(&self.queue) }?;
+            }
+            Ok(self.queue.finish()?)
+        };
+        let output = move || {
+            let (buffer, mut words) = (&results[job.output()], vec![0; job.buffers[job.output()].len()]);
+            // SAFETY: the read is blocking, and the buffer has as many words.
+            unsafe { self.queue.enqueue_read_buffer(buffer, opencl3::types::CL_BLOCKING, 0, &mut words, &[]) }?;
+            Ok(words)
+        };
+        Ok(Runner { run: Box::new(run), output: Box::new(output) })
+    }
+}
+
+pub fn find_lavapipe() -> Result<Adapter> {
+    Instance::new(&InstanceOptions::default())?.adapter(Some("llvmpipe"))
+}
+
+/// The shader stands for the job's only kernel, and takes each argument as eight bytes of push constants.
+pub fn lavapipe(adapter: &Adapter, spirv: &[u8], job: &Job) -> Result<Runner<'static>> {
+    let [Launch { grid: [x, y], arguments, .. }] = &job.launches[..] else { bail!("a shader stands for one launch") };
+    let device = adapter.open(&DeviceOptions::default())?;
+    let pipeline = device.compute_pipeline(spirv, &[])?;
+    let buffers = job.buffers.iter().map(|contents| device.buffer_from(contents, Place::Host));
+    let (buffers, output) = (buffers.collect::<Result<Rc<[_]>>>()?, job.output());
+    let value = |argument: &Argument| match *argument {
+        Argument::Word(word) => Ok(word.into()),
+        Argument::Buffer(index) => Ok(buffers[index].address()),
+        Argument::Texture { .. } => bail!("no shader takes a texture"),
+    };
+    let values = arguments.iter().map(value).collect::<Result<Vec<u64>>>()?;
     let commands = device.record(|commands| {
         commands.bind(&pipeline);
-        commands.push(&pipeline, 0, &[source.address(), target.address()]);
-        commands.dispatch((ITEMS / BLOCK) as u32);
+        (0..).zip(&values).for_each(|(place, value)| commands.push(&pipeline, 8 * place, value));
+        commands.dispatch([*x, *y, 1]);
     })?;
+    let results = buffers.clone();
     let run = move || {
-        let _in_use = (&pipeline, &source);
+        let _in_use = (&pipeline, &buffers);
         device.queue().execute(&commands)
     };
-    Ok(Runner { run: Box::new(run), output: Box::new(move || target.read()) })
+    Ok(Runner { run: Box::new(run), output: Box::new(move || results[output].read()) })
 }
