@@ -1,11 +1,12 @@
 //! Where an installation's files go, and the receipt that lets exactly those be removed again.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::files::{self, READABLE};
@@ -42,13 +43,35 @@ impl Installation {
         env::split_paths(&shared).chain(user_data_folder()).any(|folder| folder == self.data)
     }
 
+    /// The loader's lists of folders are divided by colons, and have no way to quote one.
+    pub fn check_loader_can_be_told(&self) -> Result<()> {
+        ensure!(
+            !self.data.as_os_str().as_bytes().contains(&b':'),
+            "the Vulkan loader cannot search {}, which has a colon; name another folder with --prefix",
+            self.data.display()
+        );
+        Ok(())
+    }
+
     fn receipt_path(&self) -> PathBuf {
         self.prefix.join(INSTALLED_FOLDER).join("receipt.json")
     }
 
     /// What an earlier `cuvee install` made here.
-    pub fn receipt(&self) -> Result<Option<Receipt>> {
-        files::read_json(&self.receipt_path())
+    fn receipt(&self) -> Result<Option<Receipt>> {
+        let remedy = "delete it and run `cuvee install`, which writes a new one for `cuvee uninstall` to follow";
+        files::read_json(&self.receipt_path(), remedy)
+    }
+
+    /// Makes the prefix, and keeps other runs of the tool out of it until the file is dropped. The receipt is an
+    /// earlier installation's, or a new one.
+    pub fn begin(&self) -> Result<(File, Receipt)> {
+        let missing = self.prefix.ancestors().take_while(|folder| !folder.exists());
+        let new_folders: Vec<_> = missing.map(|folder| self.relative(folder)).collect();
+        fs::create_dir_all(&self.prefix).with_context(|| format!("cannot make {}", self.prefix.display()))?;
+        let (lock, mut receipt) = (files::lock(&self.prefix)?, self.receipt()?.unwrap_or_default());
+        receipt.folders.extend(new_folders);
+        Ok((lock, receipt))
     }
 
     /// Adds files that are about to be written, and the folders that this will create, to the receipt.
@@ -64,21 +87,28 @@ impl Installation {
     /// Deletes the receipt's files, except those that `keep` accepts.
     pub fn prune(&self, receipt: &mut Receipt, keep: impl Fn(&Path) -> bool) -> Result<()> {
         for file in receipt.files.extract_if(.., |file| !keep(&self.prefix.join(file))) {
-            remove_file(&self.prefix.join(file))?;
+            files::remove(&self.prefix.join(file))?;
         }
         self.save(receipt)
     }
 
-    /// Deletes the receipt's files, the receipt, and those of its folders that are then empty.
-    pub fn remove(&self, mut receipt: Receipt) -> Result<()> {
+    /// Deletes the receipt's files, the receipt, and those of its folders that are then empty. Says whether there was
+    /// a receipt.
+    pub fn remove(&self) -> Result<bool> {
+        if !self.prefix.exists() {
+            return Ok(false);
+        }
+        let _lock = files::lock(&self.prefix)?;
+        files::clear_unfinished(&self.receipt_path())?;
+        let Some(mut receipt) = self.receipt()? else { return Ok(false) };
         self.prune(&mut receipt, |_| false)?;
-        remove_file(&self.receipt_path())?;
+        files::remove(&self.receipt_path())?;
         let folders: BTreeSet<_> = receipt.folders.iter().map(|folder| self.prefix.join(folder)).collect();
         for folder in folders.iter().rev() {
             // This fails for a folder that others have put files in since, which is meant to stay.
             let _ = fs::remove_dir(folder);
         }
-        Ok(())
+        Ok(true)
     }
 
     fn save(&self, receipt: &Receipt) -> Result<()> {
@@ -99,11 +129,4 @@ pub struct Receipt {
 
 fn user_data_folder() -> Option<PathBuf> {
     files::base_directory("XDG_DATA_HOME", ".local/share")
-}
-
-fn remove_file(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        result => result.with_context(|| format!("cannot remove {}", path.display())),
-    }
 }

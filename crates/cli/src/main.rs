@@ -1,11 +1,14 @@
 //! The `cuvee` tool. Each subcommand has one file in `commands`; the other modules are what they share.
 
+#![warn(clippy::print_stdout, clippy::print_stderr, reason = "they panic when they cannot write; see `output`")]
+
 mod commands;
 mod environment;
 mod files;
 mod installation;
 mod libraries;
 mod manifest;
+mod output;
 mod wine;
 
 use std::process::ExitCode;
@@ -33,5 +36,5 @@ fn main() -> ExitCode {
 }
 
 fn report(error: &anyhow::Error) {
-    eprintln!("cuvee: error: {error:#}");
+    output::print_to_stderr(format_args!("cuvee: error: {error:#}\n"));
 }

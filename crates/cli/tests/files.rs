@@ -1,6 +1,8 @@
 //! What the tool does to files and to a program's environment. Nothing loads the libraries, so any bytes will do.
 
 mod support;
+#[path = "support/trees.rs"]
+mod trees;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -9,30 +11,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 
 use support::{Sandbox, fails, succeeds};
+use trees::{OUR_OVERRIDE, sandbox, tree, wine_prefix, write};
 
 const LAYER: &str = "libVkLayer_cuvee.so";
 const MANIFEST: &str = "vulkan/explicit_layer.d/VkLayer_cuvee.json";
-
-fn sandbox() -> Sandbox {
-    Sandbox::new(|path| fs::write(path, "first").unwrap())
-}
-
-/// Every file and folder below `root`, with each file's checksum.
-fn tree(root: &Path) -> BTreeMap<PathBuf, u32> {
-    let mut found = BTreeMap::new();
-    for path in fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path()) {
-        if path.is_dir() {
-            found.extend(tree(&path));
-        }
-        found.insert(path.clone(), fs::read(path).map_or(0, |contents| crc32fast::hash(&contents)));
-    }
-    found
-}
-
-fn write(path: &Path, contents: &str) {
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::write(path, contents).unwrap();
-}
 
 /// The file that a manifest names, found as the loader finds it.
 fn library_of(manifest: &Path, section: &str) -> PathBuf {
@@ -187,22 +169,6 @@ fn a_relocatable_installation_can_be_moved() {
     assert_eq!(library_of(&sandbox.path("moved/share/cuvee/cuvee_icd.json"), "ICD"), layer);
 }
 
-const OUR_OVERRIDE: &str = "\"vulkan-1\"=\"native,builtin\"\n";
-
-/// A prefix at `place` whose registry has `keys` between two others. Its 32-bit DLL is a link, as Proton's are.
-fn wine_prefix(sandbox: &Sandbox, place: &str, keys: &str) -> PathBuf {
-    let prefix = sandbox.path(place);
-    let registry =
-        format!("WINE REGISTRY Version 2\n\n#arch=win64\n\n[A] 1\n\"vulkan-1\"=\"a\"\n{keys}\n[Z] 1\n@=\"\"\n");
-    write(&prefix.join("user.reg"), &registry);
-    write(&prefix.join("drive_c/windows/system32/vulkan-1.dll"), "Wine's");
-    write(&sandbox.path("home/builtin.dll"), "Proton's");
-    fs::create_dir(prefix.join("drive_c/windows/syswow64")).unwrap();
-    std::os::unix::fs::symlink(sandbox.path("home/builtin.dll"), prefix.join("drive_c/windows/syswow64/vulkan-1.dll"))
-        .unwrap();
-    prefix
-}
-
 /// The machine that a PE file is for.
 fn machine_of(dll: &Path) -> u16 {
     let bytes = fs::read(dll).unwrap();
@@ -261,4 +227,28 @@ fn wine_install_refuses_what_it_cannot_serve() {
     let before = tree(&prefix);
     assert!(fails(&mut sandbox.cuvee(&["wine", "install"]), 1).contains("32-bit prefix"));
     assert_eq!(tree(&prefix), before);
+}
+
+#[test]
+fn a_folder_that_the_loader_cannot_search_is_refused() {
+    let sandbox = sandbox();
+    assert!(
+        fails(&mut sandbox.cuvee(&["install", "--prefix", "home/x:y"]), 1).contains("x:y/share, which has a colon")
+    );
+    assert!(fails(sandbox.cuvee(&["install"]).env("XDG_DATA_HOME", sandbox.path("home/x:y")), 1).contains("colon"));
+    assert!(tree(&sandbox.path("home")).is_empty());
+}
+
+#[test]
+fn output_that_cannot_be_written_is_an_error_and_no_panic() {
+    let sandbox = sandbox();
+    wine_prefix(&sandbox, "home/.wine", "");
+    let full = || File::options().write(true).open("/dev/full").unwrap();
+    for arguments in
+        [&["install"][..], &["uninstall"], &["wine", "install"], &["wine", "uninstall"], &["conform", "--list"]]
+    {
+        let said = fails(sandbox.cuvee(arguments).stdout(full()), 1);
+        assert!(said.contains("cannot write to standard output"), "{said}");
+        fails(sandbox.cuvee(arguments).stdout(full()).stderr(full()), 1);
+    }
 }

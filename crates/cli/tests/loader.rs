@@ -32,6 +32,7 @@ fn main() -> ExitCode {
         a_settings_file_counts_and_the_environment_wins,
         a_trace_has_modules_cuts_hops_and_kernels,
         the_benchmark_reports_each_column_that_exists,
+        output_that_cannot_be_written_is_an_error,
         conform_reports_a_refusal_as_a_skip_and_never_as_a_pass,
     ];
     // `cargo test` does not build shared libraries.
@@ -216,4 +217,12 @@ fn conform_reports_a_refusal_as_a_skip_and_never_as_a_pass(sandbox: &Sandbox) {
     assert!(formats["result"] == "skip" && formats["refused"] == true, "{formats}");
     let others = formats["forms"].as_array().unwrap().iter().filter(|form| form["result"] != "pass");
     assert_eq!(others.map(|form| &form["name"]).collect::<Vec<_>>(), ["(A2B10G10R10_UNORM_PACK32, some levels)"]);
+}
+
+fn output_that_cannot_be_written_is_an_error(sandbox: &Sandbox) {
+    for arguments in [&["info"][..], &["info", "--json"], &["demo"], &["bench", "--filter=start-unused"]] {
+        let full = fs::File::options().write(true).open("/dev/full").unwrap();
+        let said = fails(sandbox.cuvee(arguments).stdout(full), 1);
+        assert!(said.contains("cannot write to standard output"), "{said}");
+    }
 }

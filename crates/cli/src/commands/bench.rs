@@ -8,6 +8,7 @@ use cuvee_bench::Options;
 
 use crate::environment::Environment;
 use crate::libraries::Libraries;
+use crate::output::{print, print_line, print_to_stderr};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,15 +38,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         command
     };
     let options = Options { device: args.device.as_deref(), filters: &args.filter, probe: &probe };
-    let print = |text: &str| if args.json { eprint!("{text}") } else { print!("{text}") };
+    let mut printed = Ok(());
+    let print_part = |text: &str| match args.json {
+        true => print_to_stderr(text),
+        false if printed.is_ok() => printed = print(text),
+        false => {}
+    };
     let environment = Environment::layer_available(&Libraries::find()?)?;
     // SAFETY: nothing has started a thread yet.
     let report = unsafe {
         environment.apply_to_this_process();
-        cuvee_bench::run(&options, print)?
+        cuvee_bench::run(&options, print_part)?
     };
+    printed?;
     if args.json {
-        println!("{}", serde_json::to_string_pretty(&report)?);
+        print_line(serde_json::to_string_pretty(&report)?)?;
     }
     // A missed target is a finding about the machine as much as about Cuvee, so only a failure changes the status.
     Ok(if report.failures() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -1,6 +1,5 @@
 //! `cuvee conform`: runs the conformance cases, each in a copy of this program.
 
-use std::io::{Write, stderr, stdout};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
@@ -15,6 +14,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::environment::{Environment, RouteArg};
 use crate::libraries::Libraries;
+use crate::output::{print_line, print_to_stderr};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -88,7 +88,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let report = run_cases(&args, &cases)?;
     let has_unlisted = args.check_refusals && has_unlisted_refusal(&report)?;
     if args.json {
-        writeln!(stdout(), "{}", serde_json::to_string_pretty(&report)?)?;
+        print_line(serde_json::to_string_pretty(&report)?)?;
     }
     if let Some(path) = &args.junit {
         fs::write(path, report.junit()).with_context(|| format!("cannot write {}", path.display()))?;
@@ -102,8 +102,8 @@ fn has_unlisted_refusal(report: &Report) -> Result<bool> {
     for outcome in &report.cases {
         let differences = expected.compare(outcome.case.name(), &outcome.verdict, &outcome.forms);
         found |= !differences.unlisted.is_empty();
-        differences.unlisted.iter().try_for_each(|line| writeln!(stderr(), "FAIL  {line}"))?;
-        differences.outdated.iter().try_for_each(|line| writeln!(stderr(), "note  {line}"))?;
+        differences.unlisted.iter().for_each(|line| print_to_stderr(format_args!("FAIL  {line}\n")));
+        differences.outdated.iter().for_each(|line| print_to_stderr(format_args!("note  {line}\n")));
     }
     Ok(found)
 }
@@ -120,15 +120,14 @@ fn select(args: &Args) -> Result<Vec<Case>> {
 }
 
 fn list(cases: &[Case], json: bool) -> Result<()> {
-    let mut out = stdout().lock();
     if json {
-        return Ok(writeln!(out, "{}", serde_json::to_string_pretty(cases)?)?);
+        return print_line(serde_json::to_string_pretty(cases)?);
     }
     for case in cases {
         let long = if case.long { ", needs --long" } else { "" };
-        writeln!(out, "{case} ({}{long})\n    {}", case.scope, case.rule)?;
+        print_line(format_args!("{case} ({}{long})\n    {}", case.scope, case.rule))?;
     }
-    Ok(writeln!(out, "{} cases; + marks those that go beyond the specification", cases.len())?)
+    print_line(format_args!("{} cases; + marks those that go beyond the specification", cases.len()))
 }
 
 fn runner(args: &Args) -> Result<Runner> {
@@ -152,9 +151,9 @@ fn runner(args: &Args) -> Result<Runner> {
 fn run_cases(args: &Args, cases: &[Case]) -> Result<Report> {
     let runner = runner(args)?;
     let bar = ProgressBar::new(cases.len() as u64).with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len}")?);
-    // With --json, standard output is the report alone. A closed pipe is no reason to stop: the status still counts.
+    // With --json, standard output is the report alone. Lost lines are no reason to stop: the status still counts.
     let say = |line: String| {
-        let _ = bar.suspend(|| if args.json { writeln!(stderr(), "{line}") } else { writeln!(stdout(), "{line}") });
+        bar.suspend(|| if args.json { print_to_stderr(line + "\n") } else { drop(print_line(line)) });
     };
     let device = runner.subject();
     say(format!(

@@ -10,6 +10,7 @@ use cuvee_demo::Quality;
 
 use crate::environment::{Environment, RouteArg};
 use crate::libraries::Libraries;
+use crate::output::print_line;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,22 +41,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let adapter = Instance::new(&InstanceOptions::default())?.adapter(args.device.as_deref())?;
     let (api, route) = launch_path(&adapter)?;
-    println!("Rendering on {}, with {} ({route})", adapter.name(), api.extension().to_string_lossy());
+    print_line(format_args!("Rendering on {}, with {} ({route})", adapter.name(), api.extension().to_string_lossy()))?;
 
     let quality = Quality { width: args.width, height: args.width / 2, samples: args.samples };
     let picture = cuvee_demo::render(&adapter.open(&DeviceOptions::new(api))?, quality)?;
-    println!(
+    print_line(format_args!(
         "Traced {:.1} million rays through {} triangles in {:.2?}",
         picture.rays as f64 / 1e6,
         picture.triangles,
         picture.time
-    );
-    println!("Checked {} rays against the CPU reference", picture.rays_checked);
+    ))?;
+    print_line(format_args!("Checked {} rays against the CPU reference", picture.rays_checked))?;
 
     let mut png = Vec::new();
     picture.write_png(&mut png)?;
     fs::write(&args.output, png).with_context(|| format!("cannot write {}", args.output.display()))?;
-    println!("Wrote {}", args.output.display());
+    print_line(format_args!("Wrote {}", args.output.display()))?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::environment::{Environment, RouteArg};
 use crate::libraries::Libraries;
+use crate::output::{print, print_line};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,9 +66,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let devices = adapters.iter().enumerate().map(DeviceInfo::new).collect::<Result<_>>()?;
     let info = Info { version: crate::VERSION, layer: libraries.layer()?, devices };
     if args.json {
-        println!("{}", serde_json::to_string_pretty(&info)?);
+        print_line(serde_json::to_string_pretty(&info)?)?;
     } else {
-        print!("{info}");
+        print(info)?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -12,6 +12,7 @@ use crate::files::{self, Contents, EXECUTABLE, READABLE};
 use crate::installation::{Installation, PrefixArg};
 use crate::libraries::{INSTALLED_FOLDER, LAYER_FILE, Libraries};
 use crate::manifest::{self, LAYER_NAME, Manifest};
+use crate::output::print_line;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,21 +55,26 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.relocatable {
         write()?;
     } else {
+        installation.check_loader_can_be_told()?;
+        let (_lock, mut receipt) = installation.begin()?;
         // The receipt comes first, so that an installation that fails half way can be removed too.
-        let mut receipt = installation.receipt()?.unwrap_or_default();
         installation.note(&mut receipt, files.iter().map(|file| file.path.as_path()))?;
         write()?;
         installation.prune(&mut receipt, |old| files.iter().any(|file| file.path == old))?;
     }
 
-    println!("Installed Cuvee {} in {}. To run a program with it:\n", crate::VERSION, installation.prefix.display());
+    print_line(format_args!(
+        "Installed Cuvee {} in {}. To run a program with it:\n",
+        crate::VERSION,
+        installation.prefix.display()
+    ))?;
     if !installation.is_on_search_path() {
         let folder = installation.data.join(LAYER_FOLDER);
-        println!("    export VK_ADD_LAYER_PATH='{}'", folder.to_string_lossy().replace('\'', r"'\''"));
+        print_line(format_args!("    export VK_ADD_LAYER_PATH='{}'", folder.to_string_lossy().replace('\'', r"'\''")))?;
     }
-    println!("    VK_INSTANCE_LAYERS={LAYER_NAME} PROGRAM");
+    print_line(format_args!("    VK_INSTANCE_LAYERS={LAYER_NAME} PROGRAM"))?;
     if installation.is_on_search_path() {
-        println!("\nIn Steam, use the launch option CUVEE_ENABLE=1 %command%");
+        print_line("\nIn Steam, use the launch option CUVEE_ENABLE=1 %command%")?;
     }
     Ok(ExitCode::SUCCESS)
 }

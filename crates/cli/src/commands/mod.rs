@@ -20,7 +20,7 @@ pub enum Command {
     Run(run::Args),
     /// Show each Vulkan device and its route, or why it has none
     Info(info::Args),
-    /// List the kernels in a PTX, cubin or fatbin file, with their parameters and needs
+    /// List the kernels in a PTX, cubin, fatbin or cache file, with their parameters and needs
     Inspect(inspect::Args),
     /// Render a picture with Vulkan shaders and CUDA kernels
     Demo(demo::Args),

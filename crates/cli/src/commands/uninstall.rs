@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::installation::{Installation, PrefixArg};
+use crate::output::print_line;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,12 +15,11 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let installation = Installation::at(args.prefix)?;
-    match installation.receipt()? {
-        Some(receipt) => {
-            installation.remove(receipt)?;
-            println!("Removed Cuvee from {}.", installation.prefix.display());
-        }
-        None => println!("`cuvee install` has put nothing in {}.", installation.prefix.display()),
+    let prefix = installation.prefix.display();
+    if installation.remove()? {
+        print_line(format_args!("Removed Cuvee from {prefix}."))?;
+    } else {
+        print_line(format_args!("`cuvee install` has put nothing in {prefix}."))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use crate::output::print_line;
 use crate::wine::Prefix;
 
 #[derive(clap::Args)]
@@ -30,12 +31,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match args.action {
         Action::Install => {
             prefix.install()?;
-            println!("Installed Cuvee's vulkan-1.dll in {place}. To run a program with it:\n");
-            println!("    cuvee run -- wine PROGRAM.exe\n");
-            println!("In Steam, after `cuvee install`, use the launch option CUVEE_ENABLE=1 %command%");
+            print_line(format_args!("Installed Cuvee's vulkan-1.dll in {place}. To run a program with it:\n"))?;
+            print_line("    cuvee run -- wine PROGRAM.exe\n")?;
+            print_line("In Steam, after `cuvee install`, use the launch option CUVEE_ENABLE=1 %command%")?;
         }
-        Action::Uninstall if prefix.uninstall()? => println!("Removed Cuvee from {place}."),
-        Action::Uninstall => println!("`cuvee wine install` has put nothing in {place}."),
+        Action::Uninstall if prefix.uninstall()? => print_line(format_args!("Removed Cuvee from {place}."))?,
+        Action::Uninstall => print_line(format_args!("`cuvee wine install` has put nothing in {place}."))?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -4,16 +4,16 @@
 
 mod overrides;
 
-use std::io::ErrorKind;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{env, fs, io, thread};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::files::{self, READABLE};
+use crate::files::{self, READABLE, if_present};
 
 const DLL_64: &[u8] = include_bytes!("../../../../wine/vulkan-1.x86_64.dll");
 const DLL_32: &[u8] = include_bytes!("../../../../wine/vulkan-1.i686.dll");
@@ -21,6 +21,7 @@ const DLL_32: &[u8] = include_bytes!("../../../../wine/vulkan-1.i686.dll");
 const SIGNATURE: &[u8] = b"Cuvee's vulkan-1.dll";
 
 const REGISTRY: &str = "user.reg";
+const REGISTRY_HEADER: &str = "WINE REGISTRY Version 2";
 const RECEIPT: &str = "cuvee.json";
 
 /// A wineserver stays for about five seconds after its last program, and then saves the registry.
@@ -51,53 +52,84 @@ impl Prefix {
     }
 
     pub fn install(&self) -> Result<()> {
+        let _lock = self.lock()?;
         self.wait_for_server()?;
-        let places = self.places()?;
-        let (text, previous) = overrides::set(&self.registry()?);
+        let registry = self.registry()?;
+        self.check_can_serve(&registry)?;
+        let (text, previous) = overrides::set(&registry);
+        // What root adds to a user's prefix is that user's, like the rest of it.
+        let owner = self.0.join(REGISTRY).metadata()?;
         // The receipt comes first, so that an installation that fails half way can be removed too.
         if self.receipt()?.is_none() {
+            // An installation that has lost its receipt has left our own line, which is not to be restored.
+            let previous = if self.has_our_dll() { previous.unless_ours() } else { previous };
             let receipt = serde_json::to_vec_pretty(&Receipt { registry: previous })?;
-            files::replace(&self.0.join(RECEIPT), &receipt, READABLE)?;
+            files::replace_as(&self.0.join(RECEIPT), &receipt, READABLE, Some(&owner))?;
         }
-        for (path, dll) in places {
+        for (path, dll) in self.places() {
             // Renaming keeps a link a link. Proton's DLLs are links into its own folder.
             if !is_ours(&path) {
                 if_present(fs::rename(&path, backup_of(&path)), &path)?;
             }
-            files::replace(&path, dll, READABLE)?;
+            files::replace_as(&path, dll, READABLE, Some(&owner))?;
         }
         self.save_registry(&text)
     }
 
     /// Whether there was anything to remove.
     pub fn uninstall(&self) -> Result<bool> {
-        let Some(receipt) = self.receipt()? else { return Ok(false) };
+        let _lock = self.lock()?;
+        files::clear_unfinished(&self.0.join(RECEIPT))?;
+        let previous = match self.receipt()? {
+            Some(receipt) => receipt.registry,
+            None if self.has_our_dll() => overrides::Previous::NoValue,
+            None => return Ok(false),
+        };
         self.wait_for_server()?;
-        self.save_registry(&overrides::restore(&self.registry()?, &receipt.registry))?;
-        for (path, _) in self.places()? {
+        self.save_registry(&overrides::restore(&self.registry()?, &previous))?;
+        for (path, _) in self.places() {
+            files::clear_unfinished(&path)?;
             if is_ours(&path) {
-                if_present(fs::remove_file(&path), &path)?;
+                files::remove(&path)?;
             }
             // A DLL that something else has installed since would have replaced the old one too.
             let backup = backup_of(&path);
             let is_taken = path.symlink_metadata().is_ok();
             if_present(if is_taken { fs::remove_file(&backup) } else { fs::rename(&backup, &path) }, &backup)?;
         }
-        let receipt = self.0.join(RECEIPT);
-        if_present(fs::remove_file(&receipt), &receipt)?;
+        files::remove(&self.0.join(RECEIPT))?;
         Ok(true)
     }
 
-    /// Where each DLL belongs.
-    fn places(&self) -> Result<Vec<(PathBuf, &'static [u8])>> {
+    /// Keeps other runs of the tool out of the prefix. Its top folder will not do, since writing there locks that.
+    fn lock(&self) -> Result<File> {
+        files::lock(&self.0.join("drive_c/windows"))
+    }
+
+    fn check_can_serve(&self, registry: &str) -> Result<()> {
+        // Wine ignores a file that starts otherwise. A power cut can leave zeros in any part of one.
         ensure!(
-            !self.registry()?.lines().any(|line| line == "#arch=win32"),
+            registry.lines().next() == Some(REGISTRY_HEADER) && !registry.contains('\0'),
+            "{} is damaged: it must be text that starts with `{REGISTRY_HEADER}`; restore it, or make the prefix anew",
+            self.0.join(REGISTRY).display()
+        );
+        ensure!(
+            !registry.lines().any(|line| line == "#arch=win32"),
             "{} is a 32-bit prefix, whose programs cannot load the layer; use a 64-bit prefix and a WoW64 Wine",
             self.0.display()
         );
+        Ok(())
+    }
+
+    fn has_our_dll(&self) -> bool {
+        self.places().iter().any(|(path, _)| is_ours(path))
+    }
+
+    /// Where each DLL belongs.
+    fn places(&self) -> Vec<(PathBuf, &'static [u8])> {
         let folders = [("system32", DLL_64), ("syswow64", DLL_32)];
         let folders = folders.into_iter().map(|(name, dll)| (self.0.join("drive_c/windows").join(name), dll));
-        Ok(folders.filter(|(folder, _)| folder.is_dir()).map(|(to, dll)| (to.join("vulkan-1.dll"), dll)).collect())
+        folders.filter(|(folder, _)| folder.is_dir()).map(|(to, dll)| (to.join("vulkan-1.dll"), dll)).collect()
     }
 
     /// Wine writes it in ASCII, with escapes.
@@ -108,11 +140,13 @@ impl Prefix {
 
     fn save_registry(&self, text: &str) -> Result<()> {
         let path = self.0.join(REGISTRY).canonicalize()?;
-        files::replace(&path, text.as_bytes(), path.metadata()?.mode())
+        let old = path.metadata()?;
+        files::replace_as(&path, text.as_bytes(), old.mode(), Some(&old))
     }
 
     fn receipt(&self) -> Result<Option<Receipt>> {
-        files::read_json(&self.0.join(RECEIPT))
+        let remedy = "delete it and try again, which forgets only an override that vulkan-1 had before Cuvee's";
+        files::read_json(&self.0.join(RECEIPT), remedy)
     }
 
     /// A running server would write its own copy of the registry over ours.
@@ -147,11 +181,4 @@ fn is_ours(dll: &Path) -> bool {
 
 fn backup_of(dll: &Path) -> PathBuf {
     dll.with_added_extension("before-cuvee")
-}
-
-fn if_present(result: io::Result<()>, path: &Path) -> Result<()> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        result => result.with_context(|| format!("cannot move or remove {}", path.display())),
-    }
 }

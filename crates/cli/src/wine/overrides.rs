@@ -17,6 +17,15 @@ pub enum Previous {
     Line(String),
 }
 
+impl Previous {
+    pub fn unless_ours(self) -> Self {
+        match self {
+            Self::Line(line) if line == OURS => Self::NoValue,
+            other => other,
+        }
+    }
+}
+
 /// The text with our line in it, and what that replaced.
 pub fn set(text: &str) -> (String, Previous) {
     let Some(key) = find_key(text) else { return (format!("{text}\n{KEY}\n{OURS}"), Previous::NoKey) };
