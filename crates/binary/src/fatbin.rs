@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::io::Read;
+use std::ops::Range;
 
 use crate::cubin::Cubin;
 use crate::{Error, ModuleFacts, Obstacle, extent, number, ptx, text};
@@ -14,9 +15,13 @@ pub const MAX_EXPANDED_BYTES: u64 = 1 << 30;
 
 const ENTRY_HEADER_BYTES: u64 = 64;
 
+/// The kind of an entry that holds several others, compressed together, as `nvcc --concat` makes.
+const KIND_CONCATENATED: u64 = 0x100;
+
 const FLAG_OLD_COMPRESSION: u64 = 0x1000;
 const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
+const FLAGS_OF_COMPRESSION: u64 = FLAG_OLD_COMPRESSION | FLAG_LZ4 | FLAG_ZSTD;
 /// Code such as `sm_90a`, for one capability alone.
 const FLAG_ARCHITECTURE_SPECIFIC: u64 = 0x10_0000;
 /// Code such as `sm_100f`, for one major version alone.
@@ -47,6 +52,8 @@ pub struct Entry<'a> {
     flags: u64,
     stored: &'a [u8],
     expanded_size: u64,
+    /// Its part of the expanded bytes, where it shares them with other entries.
+    part: Option<Range<usize>>,
 }
 
 impl<'a> Fatbin<'a> {
@@ -70,7 +77,7 @@ impl<'a> Fatbin<'a> {
         let data = extent(data, 0, Self::declared_size(header), "the fatbin")?;
         let mut entries = Vec::new();
         while offset < data.len() as u64 {
-            entries.push(Entry::read(data, &mut offset)?);
+            entries.extend(Entry::read(data, &mut offset)?);
         }
         Ok(Self { data, entries })
     }
@@ -113,7 +120,7 @@ impl<'a> Fatbin<'a> {
     }
 }
 
-/// In machine code, asking for a block's place in its cluster looks like an ordinary shared-memory address. PTX shows it.
+/// In machine code, some uses of a cluster look like an ordinary shared-memory address. PTX shows them.
 fn add_cluster_use(facts: &mut ModuleFacts, source: &str) {
     if !source.contains("cluster") {
         return;
@@ -130,34 +137,69 @@ fn add_cluster_use(facts: &mut ModuleFacts, source: &str) {
 }
 
 impl<'a> Entry<'a> {
-    /// Reads the entry at `offset`, and moves `offset` past it.
-    fn read(data: &'a [u8], offset: &mut u64) -> Result<Self, Error> {
+    /// Reads the entry at `offset`, and moves `offset` past it. A concatenated one gives its members.
+    fn read(data: &'a [u8], offset: &mut u64) -> Result<Vec<Self>, Error> {
         let header_size = number::<4>(extent(data, *offset, ENTRY_HEADER_BYTES, "a fatbin entry's header")?, 4);
         if header_size < ENTRY_HEADER_BYTES {
             return Err(Error::Fatbin(format!("the entry at byte {offset} has a header of {header_size} bytes")));
         }
         let header = extent(data, *offset, header_size, "a fatbin entry's header")?;
         let payload = extent(data, *offset + header_size, number::<8>(header, 8), "a fatbin entry")?;
-        check_strings(header)?;
+        *offset += header_size + payload.len() as u64;
 
+        let mut entry = Self::new(header, payload);
+        if entry.is_compressed() {
+            entry.stored = extent(payload, 0, number::<4>(header, 16), "a fatbin entry's compressed data")?;
+        }
+        if number::<2>(header, 0) == KIND_CONCATENATED {
+            return entry.members(header);
+        }
+        end_of_strings(header)?;
+        if entry.kind == EntryKind::Cubin && !entry.is_compressed() {
+            Cubin::read(payload)?;
+        }
+        Ok(vec![entry])
+    }
+
+    fn new(header: &[u8], stored: &'a [u8]) -> Self {
         let kind = match number::<2>(header, 0) {
             1 => EntryKind::Ptx,
             2 => EntryKind::Cubin,
             _ => EntryKind::Other,
         };
         let (sm, flags) = (number::<4>(header, 28) as u32, number::<8>(header, 40));
-        let mut entry = Self { kind, sm, flags, stored: payload, expanded_size: number::<8>(header, 56) };
-        if entry.is_compressed() {
-            entry.stored = extent(payload, 0, number::<4>(header, 16), "a fatbin entry's compressed data")?;
-        } else if kind == EntryKind::Cubin {
-            Cubin::read(payload)?;
+        Self { kind, sm, flags, stored, expanded_size: number::<8>(header, 56), part: None }
+    }
+
+    /// A concatenated entry's header has a table in place of options: a count, the table's size, and a header for each
+    /// member. That is like any entry's, but has the member's offset in the expanded bytes in place of its own size.
+    fn members(&self, header: &[u8]) -> Result<Vec<Self>, Error> {
+        const WHAT: &str = "a fatbin's table of concatenated entries";
+        if !self.is_compressed() {
+            return Err(Error::Fatbin("it has concatenated entries that are not compressed".into()));
         }
-        *offset += header_size + payload.len() as u64;
-        Ok(entry)
+        let start = number::<4>(header, 20);
+        let table = extent(header, start, number::<4>(extent(header, start, 8, WHAT)?, 4), WHAT)?;
+        let (mut members, mut next) = (Vec::new(), 8);
+        for _ in 0..number::<4>(table, 0) {
+            let own = extent(table, next, ENTRY_HEADER_BYTES, WHAT)?;
+            let (offset, size, member) = (number::<4>(own, 4), number::<8>(own, 8), Self::new(own, self.stored));
+            if offset.saturating_add(size) > self.expanded_size {
+                return Err(Error::Fatbin(format!("its {member} lies outside the data that holds it")));
+            }
+            next += end_of_strings(&table[next as usize..])?.max(ENTRY_HEADER_BYTES).next_multiple_of(8);
+            members.push(Self {
+                flags: member.flags & !FLAGS_OF_COMPRESSION | self.flags & FLAGS_OF_COMPRESSION,
+                expanded_size: self.expanded_size,
+                part: Some(offset as usize..offset.saturating_add(size) as usize),
+                ..member
+            });
+        }
+        Ok(members)
     }
 
     pub fn is_compressed(&self) -> bool {
-        self.flags & (FLAG_OLD_COMPRESSION | FLAG_LZ4 | FLAG_ZSTD) != 0
+        self.flags & FLAGS_OF_COMPRESSION != 0
     }
 
     /// Code for a newer or more exact target ranks higher.
@@ -191,7 +233,10 @@ impl<'a> Entry<'a> {
             Err("it uses a method older than LZ4; build it with a newer nvcc, or with --no-compress".into())
         };
         match expanded {
-            Ok(bytes) if bytes.len() as u64 == size => Ok(Cow::Owned(bytes)),
+            Ok(bytes) if bytes.len() as u64 == size => Ok(Cow::Owned(match self.part.clone() {
+                Some(part) => bytes[part].to_vec(),
+                None => bytes,
+            })),
             Ok(_) => Err(Error::Fatbin(format!("its {self} does not expand to the {size} bytes that it claims"))),
             Err(why) => Err(Error::Fatbin(format!("its {self} cannot be decompressed: {why}"))),
         }
@@ -221,16 +266,21 @@ impl fmt::Display for Entry<'_> {
     }
 }
 
-/// An entry's header points at the source's name and the compiler's options, which a driver reads too.
-fn check_strings(header: &[u8]) -> Result<(), Error> {
-    extent(header, number::<4>(header, 32), number::<4>(header, 36), "a fatbin entry's name")?;
-    let options = number::<4>(header, 20);
-    if options != 0 {
-        let what = "a fatbin entry's option list";
-        let place = extent(header, options, 8, what)?;
-        extent(header, number::<4>(place, 0), number::<4>(place, 4), what)?;
+/// An entry's header points at the source's name and the compiler's options, which a driver reads too. Checks that
+/// they lie in `header`, and gives the offset after the last one's NUL.
+fn end_of_strings(header: &[u8]) -> Result<u64, Error> {
+    let end_of = |place: &[u8], what| {
+        let (start, size) = (number::<4>(place, 0), number::<4>(place, 4));
+        extent(header, start, size, what).map(|_| start + size + 1)
+    };
+    let name = end_of(&header[32..], "a fatbin entry's name")?;
+    match number::<4>(header, 20) {
+        0 => Ok(name),
+        options => {
+            let what = "a fatbin entry's option list";
+            Ok(name.max(end_of(extent(header, options, 8, what)?, what)?))
+        }
     }
-    Ok(())
 }
 
 fn expand_lz4(stored: &[u8], size: usize) -> Result<Vec<u8>, String> {

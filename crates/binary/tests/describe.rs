@@ -71,15 +71,38 @@ fn kernels_that_would_hang_the_drivers_own_path_are_not_plain() {
             ("call_pointer", Some(Obstacle::IndirectCall)),
         ];
         if sm >= 90 {
-            expected.extend(["cluster_shape", "cluster_barrier"].map(|name| (name, Some(Obstacle::Clusters))));
+            expected.extend(
+                ["cluster_shape", "cluster_barrier", "cluster_rank"].map(|name| (name, Some(Obstacle::Clusters))),
+            );
         }
         if matches!(file, "obstacles.ptx" | "obstacles.fatbin") {
-            expected.extend(["cluster_rank", "cluster_memory"].map(|name| (name, Some(Obstacle::Clusters))));
+            expected.push(("cluster_memory", Some(Obstacle::Clusters)));
         }
         for (name, obstacle) in expected {
             assert_eq!(facts.kernel(name).unwrap().obstacle, obstacle, "{name} in {file} for sm_{sm}");
         }
     }
+}
+
+#[test]
+fn machine_code_that_only_reads_a_clusters_special_register_is_not_plain() {
+    let fatbins = [90, 100, 120].map(|sm| ("clusters.fatbin", sm));
+    for (file, sm) in fatbins.into_iter().chain([("clusters.old_abi.cubin", 90), ("clusters.ptx", 90)]) {
+        let kernels = describe(file, sm).kernels;
+        assert_eq!(kernels.len(), 21);
+        for kernel in kernels {
+            let expected = kernel.name.starts_with("cluster_").then_some(Obstacle::Clusters);
+            assert_eq!(kernel.obstacle, expected, "{} in {file} for sm_{sm}", kernel.name);
+        }
+    }
+}
+
+#[test]
+fn calls_that_stand_for_texture_and_surface_instructions_use_images() {
+    let facts = describe("newer.sm_107.cubin", 107);
+    let [fill, sample, store] = ["fill", "sample", "store"].map(|name| facts.kernel(name).unwrap());
+    assert_eq!([fill, sample, store].map(|kernel| kernel.uses_images), [false, true, true]);
+    assert!(sample.texels.samples && sample.texels.reads_alpha && !fill.texels.any());
 }
 
 #[test]

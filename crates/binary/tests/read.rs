@@ -9,6 +9,8 @@ const STORED: &[u8] = include_bytes!("modules/obstacles.fatbin");
 const LZ4: &[u8] = include_bytes!("modules/images.lz4.fatbin");
 const ZSTD: &[u8] = include_bytes!("modules/plain.zstd.fatbin");
 const MANY: &[u8] = include_bytes!("modules/images.all.fatbin");
+const CONCAT: &[u8] = include_bytes!("modules/newer.concat.fatbin");
+const CONCAT_LZ4: &[u8] = include_bytes!("modules/newer.concat_lz4.fatbin");
 
 #[test]
 fn ptx_is_the_same_however_an_editor_saved_it() {
@@ -65,6 +67,37 @@ fn a_fatbin_gives_the_newest_ptx_that_the_device_can_run() {
 }
 
 #[test]
+fn concatenated_entries_read_as_separate_ones_do() {
+    let separate = Image::read(include_bytes!("modules/newer.separate.fatbin")).unwrap();
+    for data in [CONCAT, CONCAT_LZ4] {
+        let image = Image::read(data).unwrap();
+        let mut held: Vec<_> = image.contents().split(", ").map(String::from).collect();
+        held.sort();
+        assert_eq!(
+            held,
+            ["PTX for compute_75", "PTX for compute_90a", "machine code for sm_75", "machine code for sm_90a"]
+        );
+        for sm in [75, 80, 90] {
+            assert_eq!(image.describe(sm).unwrap(), separate.describe(sm).unwrap(), "sm_{sm}");
+            assert_eq!(image.ptx(sm).unwrap().unwrap(), separate.ptx(sm).unwrap().unwrap(), "sm_{sm}");
+        }
+    }
+}
+
+#[test]
+fn no_byte_in_a_table_of_concatenated_entries_leads_outside_the_data() {
+    let first_header = u16::from_le_bytes([CONCAT_LZ4[20], CONCAT_LZ4[21]]);
+    let mut refusals = 0;
+    for (place, byte) in (16..16 + usize::from(first_header)).flat_map(|place| [(place, 0), (place, 0xff)]) {
+        let mut data = CONCAT_LZ4.to_vec();
+        data[place] = byte;
+        let read = Image::read(&data).and_then(|image| [75, 90].into_iter().try_for_each(|sm| image.ptx(sm).map(drop)));
+        refusals += usize::from(read.is_err_and(|error| error.to_string().contains("lies outside the data")));
+    }
+    assert!(refusals > 0);
+}
+
+#[test]
 fn a_fatbins_size_is_in_its_header_and_padding_is_dropped() {
     assert_eq!(Fatbin::declared_size(LZ4.first_chunk().unwrap()), LZ4.len() as u64);
     assert_eq!(Image::read(&[LZ4, &[0; 100]].concat()).unwrap().bytes(), LZ4);
@@ -72,7 +105,7 @@ fn a_fatbins_size_is_in_its_header_and_padding_is_dropped() {
 
 #[test]
 fn every_truncation_is_refused() {
-    for data in [CUBIN, STORED, LZ4, ZSTD] {
+    for data in [CUBIN, STORED, LZ4, ZSTD, CONCAT, CONCAT_LZ4] {
         for size in 4..data.len() {
             assert!(matches!(Image::read(&data[..size]), Err(Error::Truncated { .. })), "{size} of {}", data.len());
         }
@@ -84,7 +117,7 @@ proptest! {
 
     #[test]
     fn a_damaged_module_is_refused_or_stays_inside_its_bytes(
-        original in prop::sample::select(&[CUBIN, STORED, LZ4, ZSTD][..]),
+        original in prop::sample::select(&[CUBIN, STORED, LZ4, ZSTD, CONCAT, CONCAT_LZ4][..]),
         edits in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..8),
     ) {
         let mut data = original.to_vec();

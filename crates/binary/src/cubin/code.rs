@@ -1,17 +1,17 @@
 //! Finds the classes of instruction in a kernel's machine code.
 //!
-//! A cubin's tables do not mark textures, recursion, `alloca`, indirect calls or cluster barriers, so the code itself
+//! A cubin's tables do not mark textures, recursion, `alloca`, indirect calls or clusters, so the code itself
 //! must be read. From Volta to Blackwell an instruction is 16 bytes. Its low 9 bits are the operation, and the next 3
 //! the form of its operands. The numbers here are those that `nvdisasm` shows for sm_75, 86, 90, 100 and 120.
 
 use std::ops::RangeInclusive;
 
-use crate::{TexelUses, number};
+use super::clusters;
+use crate::TexelUses;
 
 /// The architectures whose encoding is known.
 pub(super) const KNOWN: RangeInclusive<u32> = 70..=121;
 
-const INSTRUCTION_BYTES: usize = 16;
 const FORM_IMMEDIATE: u64 = 4;
 
 #[derive(Clone, Copy, Default)]
@@ -22,14 +22,14 @@ pub(super) struct Uses {
     pub indirect_call: bool,
     /// A call into another section, as in debug builds and separate compilation.
     pub far_call: bool,
-    pub cluster_barrier: bool,
+    pub clusters: bool,
 }
 
 pub(super) fn scan(code: &[u8], sm: u32) -> Uses {
-    let mut uses = Uses::default();
-    for instruction in code.chunks(INSTRUCTION_BYTES) {
-        let low = number::<2>(instruction, 0);
-        match (low & 0x1ff, low >> 9 & 7) {
+    let (instructions, _) = code.as_chunks();
+    let mut uses = Uses { clusters: sm >= 90 && clusters::are_used(instructions, sm), ..Uses::default() };
+    for instruction in instructions {
+        match (field(instruction, 0, 9), field(instruction, 9, 3)) {
             // CALL.ABS and CALL.REL
             (0x143, FORM_IMMEDIATE) => uses.far_call = true,
             (0x144, FORM_IMMEDIATE) => {}
@@ -41,17 +41,20 @@ pub(super) fn scan(code: &[u8], sm: u32) -> Uses {
             }
             // LDL and STL
             (0x183 | 0x187, _) => uses.local_memory = true,
-            // UCGABAR
-            (0x1c7, _) if sm >= 90 => uses.cluster_barrier = true,
             _ => {}
         }
     }
     uses
 }
 
+/// The `width` bits from bit `start` on.
+pub(super) fn field(instruction: &[u8; 16], start: u32, width: u32) -> u64 {
+    (u128::from_le_bytes(*instruction) >> start) as u64 & ((1 << width) - 1)
+}
+
 /// Each operation has two numbers, for the two ways to pass a handle.
-fn note_texels(uses: &mut TexelUses, operation: u64, instruction: &[u8]) {
-    let field = |start: usize, width: usize| number::<2>(instruction, start / 8) >> (start % 8) & ((1 << width) - 1);
+fn note_texels(uses: &mut TexelUses, operation: u64, instruction: &[u8; 16]) {
+    let field = |start, width| field(instruction, start, width);
     let (shape, wants_alpha, gathered) = (field(61, 3), field(75, 1) == 1, field(87, 2));
     let reads_alpha = match operation {
         // TEX and TXD

@@ -64,7 +64,8 @@ impl<'a> Tables<'a> {
         for patched in sections_that_read_descriptors(cubin, &symbols)? {
             code.entry(patched).and_modify(|uses| uses.images = true);
         }
-        let any_images = code.values().any(|uses| uses.images);
+        let calls_for_images = symbols.iter().any(|symbol| symbols.symbol_name(LE, symbol).is_ok_and(is_image_call));
+        let any_images = calls_for_images || code.values().any(|uses| uses.images);
         let mut tables = Self { data, sm, symbols, sections, by_symbol: HashMap::new(), code, any_images };
         for attribute in tables.attributes(".nv.info")? {
             let value = tables.by_symbol.entry((attribute.name, attribute.word(0) as usize)).or_default();
@@ -112,7 +113,7 @@ impl<'a> Tables<'a> {
             _ if cluster_shape.into_iter().any(|name| find(name).is_some()) => Some(Obstacle::Clusters),
             _ if local_bytes != 0 => Some(Obstacle::LocalMemory { bytes: local_bytes }),
             (_, None) => unreadable(format!("the encoding of its sm_{} machine code is not known", self.sm)),
-            (_, Some(uses)) if uses.cluster_barrier => Some(Obstacle::Clusters),
+            (_, Some(uses)) if uses.clusters => Some(Obstacle::Clusters),
             (_, Some(uses)) if uses.indirect_call => Some(Obstacle::IndirectCall),
             (_, Some(uses)) if uses.local_memory || needs_stack => Some(Obstacle::Stack),
             (_, Some(uses)) if uses.far_call => unreadable("it calls a separately compiled function".into()),
@@ -138,6 +139,14 @@ impl<'a> Tables<'a> {
             name,
         })
     }
+}
+
+/// sm_107 has no texture or surface instructions. Its code calls the driver's functions instead, such as
+/// `__cuda_syscall_bw_do_2d_tex_level`.
+fn is_image_call(symbol: &[u8]) -> bool {
+    const INSTRUCTIONS: [&[u8]; 7] = [b"tex", b"tld4", b"txq", b"suld", b"sust", b"sured", b"suq"];
+    let names_one = |rest: &[u8]| rest.split(|&byte| byte == b'_').any(|word| INSTRUCTIONS.contains(&word));
+    symbol.strip_prefix(b"__cuda_syscall_").is_some_and(names_one)
 }
 
 /// Most `txq` and `suq` queries compile to ordinary loads from the driver's table of descriptors. Their only sign is a

@@ -1,6 +1,7 @@
 //! Machine-code modules: ELF files with NVIDIA's own sections. This file checks their extents; `describe` reads them.
 
 mod attributes;
+mod clusters;
 mod code;
 mod describe;
 
