@@ -1,14 +1,13 @@
 //! Takes one workload's samples, with its columns in turn, so that drift in the machine reaches all of them alike.
 
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use cuvee_client::{result_of, vk};
 
 use crate::report::{Cell, Column, Row, Summary, Unit};
-use crate::rig::Rig;
+use crate::rig::{Rig, guarded};
 use crate::workloads::{Trial, Workload};
 
 /// A column repeats its work for this long before the next one takes over.
@@ -117,14 +116,6 @@ pub fn workload(workload: &Workload, rig: &mut Rig) -> Row {
 /// Each round starts one column further on, and every other round runs backwards, so none always follows another.
 pub fn order(count: usize, round: usize) -> impl Iterator<Item = usize> {
     (0..count).map(move |place| (round / 2 + if round.is_multiple_of(2) { place } else { count - 1 - place }) % count)
-}
-
-/// ash and cudarc panic when a driver lacks a function.
-pub fn guarded<T>(action: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(action)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(anyhow!("{}", text.unwrap_or("a panic")))
-    })
 }
 
 #[cfg(test)]

@@ -1,14 +1,14 @@
 //! Opens what each column runs on: an instance and a device for each route, one without the layer, and CUDA itself.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{env, fs, mem, thread};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use cuvee_client::ash::khr;
 use cuvee_client::{Adapter, Api, Device, DeviceOptions, Instance, InstanceOptions, LAYER_NAME, Route, vk};
 
 use crate::direct::Cuda;
-use crate::measure::guarded;
 use crate::report::{Column, Machine};
 
 #[derive(Clone, Copy)]
@@ -170,4 +170,12 @@ pub fn proc_field(path: &str, name: &str) -> Result<String> {
     let text = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
     let field = text.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name);
     Ok(field.with_context(|| format!("{path} has no {name}"))?.1.trim().to_owned())
+}
+
+/// ash and cudarc panic when a driver lacks a function.
+pub fn guarded<T>(action: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(action)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(anyhow!("{}", text.unwrap_or("a panic")))
+    })
 }
