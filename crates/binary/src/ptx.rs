@@ -1,7 +1,6 @@
 //! Gathers each kernel's facts from PTX.
 
-use cuvee_ptx::Space;
-use cuvee_ptx::syntax::{self, KernelSummary};
+use cuvee_ptx::{Features, KernelInfo, Parameter, Space, syntax};
 
 use crate::facts::{is_never_written, narrow};
 use crate::{Error, KernelFacts, ModuleFacts, Obstacle, Param, TexelUses};
@@ -15,34 +14,34 @@ pub(crate) fn describe(text: &str) -> Result<ModuleFacts, Error> {
     })
 }
 
-fn kernel(summary: KernelSummary) -> KernelFacts {
-    let uses = &summary.uses;
-    let local_bytes = narrow(summary.local_bytes);
-    let obstacle = match uses.external_symbols.first() {
+fn kernel(info: KernelInfo) -> KernelFacts {
+    let uses = |feature| info.features.contains(feature);
+    let local_bytes = narrow(info.local_bytes);
+    let obstacle = match info.external_symbols.first() {
         Some(name) => Some(Obstacle::ExternalSymbol(name.clone())),
-        None if uses.clusters => Some(Obstacle::Clusters),
+        None if uses(Features::CLUSTERS) => Some(Obstacle::Clusters),
         None if local_bytes != 0 => Some(Obstacle::LocalMemory { bytes: local_bytes }),
-        None if uses.indirect_calls => Some(Obstacle::IndirectCall),
-        None if uses.unbounded_stack => Some(Obstacle::Stack),
+        None if uses(Features::INDIRECT_CALLS) => Some(Obstacle::IndirectCall),
+        None if uses(Features::UNBOUNDED_STACK) => Some(Obstacle::Stack),
         None => None,
     };
     KernelFacts {
-        params: summary.parameters.iter().map(Param::from).collect(),
-        static_shared: narrow(summary.shared_bytes),
+        params: info.parameters.iter().map(Param::from).collect(),
+        static_shared: narrow(info.shared_bytes),
         local_bytes,
-        max_threads: summary.bounds.max_threads,
-        required_block: summary.bounds.required_block,
+        max_threads: info.bounds.max_threads,
+        required_block: info.bounds.required_block,
         registers: None,
-        uses_images: uses.images,
-        texels: TexelUses::assumed(uses.converts_texels),
+        uses_images: uses(Features::IMAGES),
+        texels: TexelUses::assumed(uses(Features::CONVERTS_TEXELS)),
         obstacle,
-        name: summary.name,
+        name: info.name,
     }
 }
 
-impl From<&syntax::Parameter> for Param {
-    fn from(parameter: &syntax::Parameter) -> Self {
-        let &syntax::Parameter { offset, size, align, ty, .. } = parameter;
+impl From<&Parameter> for Param {
+    fn from(parameter: &Parameter) -> Self {
+        let &Parameter { offset, size, align, ty, .. } = parameter;
         let type_name = match size / ty.bytes().max(1) {
             ..=1 => ty.to_string(),
             count => format!("{ty}[{count}]"),

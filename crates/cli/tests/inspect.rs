@@ -32,13 +32,31 @@ fn what_softcuda_cannot_run_is_named() {
     expect(
         &["obstacles.ptx"],
         true,
-        &["softcuda cannot load it", "`barrier.cluster.arrive`", "local memory: 16000 bytes"],
+        &["softcuda can load it, but cannot run", "`barrier.cluster.arrive`", "local memory: 16000 bytes"],
     );
     expect(
         &["obstacles.sm_90.cubin"],
         true,
         &["machine code for sm_90", "there is no PTX", "external symbol `malloc`"],
     );
+}
+
+#[test]
+fn the_middle_ends_output_can_be_shown() {
+    expect(
+        &["plain.ptx", "--ir"],
+        true,
+        &["kernel saxpy, with a frame of 0 bytes block0():", "= float_fma v", "store.b32.global"],
+    );
+    expect(&["plain.sm_90.cubin", "--ir"], false, &["no PTX for --ir"]);
+}
+
+#[test]
+fn a_kernel_that_waits_for_its_whole_grid_is_pointed_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("grid.ptx");
+    std::fs::write(&file, ".version 8.0\n.target sm_80\n.entry k() { .reg .u32 a; mov.u32 a, %envreg1; }").unwrap();
+    expect(&[file.to_str().unwrap()], true, &["needs a cooperative launch"]);
 }
 
 #[test]

@@ -17,7 +17,8 @@ pub enum FaultKind {
     StackOverflow,
     /// Every remaining thread of a block waits for something that cannot happen.
     StuckBarrier,
-    /// The launch never started, because its shape or arguments do not fit the kernel or the host's memory.
+    /// The launch never started, because its shape or arguments do not fit the kernel or the host's memory, or
+    /// because the kernel's code could not be made.
     InvalidLaunch,
     /// [`Workers::cancel`](crate::Workers::cancel) stopped the launch.
     Cancelled,
@@ -34,6 +35,13 @@ pub struct Fault {
     pub thread: [u32; 3],
     /// What happened. For a bad address it names the nearest allocation.
     pub detail: String,
+}
+
+impl Fault {
+    /// A fault that no instruction is to blame for.
+    pub(crate) fn of_launch(kernel: &crate::Kernel, kind: FaultKind, detail: String) -> Self {
+        Self { kind, kernel: kernel.info().name.clone(), line: 0, block: [0; 3], thread: [0; 3], detail }
+    }
 }
 
 impl fmt::Display for Fault {

@@ -1,12 +1,13 @@
 //! Compiles and runs PTX on the CPU.
 //!
-//! [`Module::compile`] turns PTX text into machine code, and [`Workers::launch`] runs one of its kernels to the end.
+//! [`Module::load`] checks PTX text, and [`Workers::launch`] runs one of its kernels to the end. A kernel gets its
+//! machine code when it is first launched.
 //! A kernel's addresses are host addresses. The [`MemoryMap`] says which of them it may touch.
 //!
-//! `plan` explains how a block's threads share a host thread. `codegen` makes the code, and `runtime` runs it.
+//! `cuvee_ssa` is the middle end. `plan` explains how a block's threads share a host thread. `codegen` makes the code, and `runtime` runs it.
 
 mod codegen;
-mod evaluate;
+mod compile;
 mod fault;
 mod float_state;
 mod image;
@@ -17,10 +18,12 @@ mod runtime;
 mod variables;
 mod workers;
 
+pub use compile::{Options, Vectors};
+pub use cuvee_ptx::KernelInfo;
 pub use fault::{Fault, FaultKind};
 pub use image::{Format, Image, Images, Level, Number, Sampler, Shape, Source, Wrap};
 pub use memory::{MemoryMap, Owner};
-pub use module::{CompileError, Kernel, KernelInfo, Module, Options, Parameter, Variable};
+pub use module::{CompileError, Kernel, Module, Variable};
 pub use workers::{Launch, Workers};
 
 /// The most threads in one block.
@@ -32,5 +35,5 @@ pub const MAX_SHARED_BYTES: u32 = 227 * 1024;
 pub const RECURSION_STACK_BYTES: u32 = 64 << 10;
 /// The most stack for one thread, in bytes.
 pub const MAX_STACK_BYTES: u32 = 1 << 20;
-/// The most memory for one block's registers between barriers: about 240,000 of 32 bits, all live at once.
-const MAX_SLOT_BYTES: u64 = 1 << 30;
+/// The most memory for one block's values between barriers: about 240,000 of 32 bits, all live at once.
+const MAX_CELL_BYTES: u64 = 1 << 30;

@@ -8,7 +8,6 @@ use cuvee_ptx::limits::MAX_ALIGNMENT;
 use cuvee_ptx::syntax::Layout;
 use memmap2::{MmapOptions, MmapRaw};
 
-use crate::plan::Plan;
 use crate::{CompileError, MemoryMap, Variable};
 
 /// A function's address is only a number for an indirect call to look up. No memory lies this low.
@@ -18,10 +17,8 @@ pub const FUNCTION_SPACING: u64 = 16;
 /// Invalid bytes between `.global` variables, so that running off the end of one is a fault.
 const GAP: u64 = 256;
 
-/// A kernel's address is distinct too, but lies beyond those that can be called.
-pub fn function_address(plan: &Plan, id: FunctionId) -> u64 {
-    let targets = plan.calls.indirect_targets();
-    FIRST_FUNCTION_ADDRESS + FUNCTION_SPACING * targets.binary_search(&id).unwrap_or(targets.len() + id) as u64
+pub fn function_address(id: FunctionId) -> u64 {
+    FIRST_FUNCTION_ADDRESS + FUNCTION_SPACING * id as u64
 }
 
 /// The variables are in the memory map for as long as this lives.
@@ -37,7 +34,8 @@ pub struct Variables {
 }
 
 impl Variables {
-    pub fn new(module: &ir::Module, plan: &Plan, memory: &MemoryMap) -> Result<Self, CompileError> {
+    /// It takes the initialisers out of the module, which has no further use for them.
+    pub fn new(module: &mut ir::Module, memory: &MemoryMap) -> Result<Self, CompileError> {
         let (mut layout, mut offsets, mut constant_bytes) = (Layout::default(), vec![None; module.variables.len()], 0);
         for (space, gap) in [(Space::Const, 0), (Space::Global, GAP)] {
             constant_bytes = layout.size;
@@ -57,13 +55,15 @@ impl Variables {
         };
         let places = module.variables.iter().zip(offsets).map(place).collect();
         let this = Self { _pages: Arc::clone(&pages), memory: memory.clone(), base, constant_bytes, places };
-        for (id, variable) in module.variables.iter().enumerate() {
+        for (id, variable) in module.variables.iter_mut().enumerate() {
             let Some(Variable { address, size }) = this.get(id) else { continue };
-            for datum in &variable.data {
-                let bytes = (this.value(datum, plan) >> datum.shift).to_le_bytes();
-                let (to, bytes) = ((address + datum.offset) as *mut u8, &bytes[..datum.size.into()]);
-                // SAFETY: a datum lies inside its variable, which lies inside the pages, which nothing else uses yet.
-                unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+            let write = |offset: u64, bytes: &[u8]| {
+                // SAFETY: an initialiser lies inside its variable, which lies inside the pages, which nothing else uses yet.
+                unsafe { ((address + offset) as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+            };
+            std::mem::take(&mut variable.bytes).runs().for_each(|(offset, bytes)| write(offset, bytes));
+            for element in std::mem::take(&mut variable.addresses) {
+                write(element.offset, &(this.value(element) >> element.shift).to_le_bytes()[..element.size.into()]);
             }
             // SAFETY: the range is inside the pages, which are its owner.
             unsafe { memory.insert(address, size, format!("variable `{}`", variable.name), Some(pages.clone())) };
@@ -71,15 +71,14 @@ impl Variables {
         Ok(this)
     }
 
-    fn value(&self, datum: &ir::Datum, plan: &Plan) -> u64 {
-        match datum.value {
+    fn value(&self, element: ir::AddressElement) -> u64 {
+        match element.value {
             Operand::Variable(id, offset) => {
-                let generic = self.get(id).filter(|_| datum.generic).map(|variable| variable.address);
+                let generic = self.get(id).filter(|_| element.generic).map(|variable| variable.address);
                 generic.unwrap_or_else(|| self.address_in_space(id)).wrapping_add_signed(offset)
             }
-            Operand::Function(id) => function_address(plan, id),
-            Operand::Immediate(bits) => bits,
-            _ => 0,
+            Operand::Function(id) => function_address(id),
+            other => unreachable!("an initialiser cannot hold {other:?}"),
         }
     }
 

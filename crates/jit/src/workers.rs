@@ -84,18 +84,18 @@ impl Workers {
     }
 
     /// Runs the kernel to its end or to its first fault. It needs no more than 1 MiB of stack.
-    ///
-    /// A module compiled without bounds checks trusts its kernels as the host program trusts its own code.
     pub fn launch(&self, kernel: &Kernel, launch: &Launch<'_>) -> Result<(), Fault> {
         let (pool, stop) = (&*self.pool, AtomicBool::new(false));
-        let mut run = Run { kernel, launch, grid_id: 0, processors: pool.threads as u32, stop: &stop };
-        let blocks = count_blocks(kernel, launch).map_err(|detail| run.fault(FaultKind::InvalidLaunch, detail))?;
+        let invalid = |detail| Fault::of_launch(kernel, FaultKind::InvalidLaunch, detail);
+        let blocks = count_blocks(kernel, launch).map_err(invalid)?;
+        let program = kernel.program(launch.block).map_err(|error| invalid(error.to_string()))?;
+        let mut run = Run { kernel, program, launch, grid_id: 0, processors: pool.threads as u32, stop: &stop };
         let wants_help = blocks > 1 && pool.threads > 1;
         if wants_help {
             self.helpers.get_or_init(|| self.start_helpers());
         }
         // A block that polls may be waiting for the one before it, which would then sit in another thread's batch.
-        let batch = if kernel.program().polls { 1 } else { (blocks / (128 * pool.threads as u64)).clamp(1, 64) };
+        let batch = if program.polls { 1 } else { (blocks / (128 * pool.threads as u64)).clamp(1, 64) };
 
         let mut state = pool.lock();
         state.launches += 1;
@@ -122,7 +122,7 @@ impl Workers {
     }
 
     /// Ends every running and future launch with [`FaultKind::Cancelled`](crate::FaultKind::Cancelled), even one that
-    /// spins on memory. It is for shutdown. Without bounds checks, a loop that only computes runs to its end.
+    /// spins on memory. It is for shutdown.
     pub fn cancel(&self) {
         let mut state = self.pool.lock();
         state.cancelled = true;
@@ -157,7 +157,7 @@ fn count_blocks(kernel: &Kernel, launch: &Launch<'_>) -> Result<u64, String> {
     if !(1..=MAX_BLOCK_THREADS.into()).contains(&threads) {
         return Err(format!("a block has {threads} threads, but must have 1 to {MAX_BLOCK_THREADS}"));
     }
-    let shared = u64::from(info.static_shared_bytes) + u64::from(launch.dynamic_shared_bytes);
+    let shared = info.shared_bytes + u64::from(launch.dynamic_shared_bytes);
     if shared > MAX_SHARED_BYTES.into() {
         return Err(format!("a block has {shared} bytes of shared memory, but the most is {MAX_SHARED_BYTES}"));
     }
@@ -230,30 +230,36 @@ impl Pool {
 
     fn run_blocks(&self, job: &Job<'_>, processor: u32) -> Result<(), Fault> {
         let (mut batch, mut exhausted) = (0..0, false);
-        let mut next_index = || {
-            if batch.is_empty() && !exhausted {
-                let first = job.next_block.fetch_add(job.batch, Ordering::Relaxed);
-                batch = first..(first + job.batch).min(job.blocks);
-                exhausted = batch.is_empty();
-            }
-            batch.next()
-        };
         let mut spare = self.lock().spare_blocks.pop();
         // The blocks that are under way but poll, and since when none has started.
         let (mut resident, mut waiting_since) = (VecDeque::new(), None::<Instant>);
         loop {
             let impatient = waiting_since.is_some_and(|since| since.elapsed() > PATIENCE);
             let has_room = resident.is_empty() || (impatient && resident.len() < MAX_RESIDENT_BLOCKS);
-            let mut block = if let Some(index) = has_room.then(&mut next_index).flatten() {
-                let mut block = spare.take().unwrap_or_default();
-                block.start(&job.run, index, processor)?;
+            let mut started = None;
+            if has_room && !exhausted {
                 waiting_since = None;
-                block
-            } else if let Some(block) = resident.pop_front() {
-                block
-            } else {
-                break;
-            };
+                // The memory comes first, so that a block that cannot have any is not taken from the other threads.
+                let mut block = spare.take().unwrap_or_default();
+                match block.set_up(&job.run) {
+                    Ok(()) => {
+                        if batch.is_empty() {
+                            let first = job.next_block.fetch_add(job.batch, Ordering::Relaxed);
+                            batch = first..(first + job.batch).min(job.blocks);
+                        }
+                        let index = batch.next().inspect(|&index| block.start(&job.run, index, processor));
+                        exhausted = index.is_none();
+                        *(if exhausted { &mut spare } else { &mut started }) = Some(block);
+                    }
+                    // Those under way may yet finish without it.
+                    Err(_) if !resident.is_empty() => {}
+                    Err(error) => {
+                        let detail = format!("the host has no memory for a block: {error}");
+                        return Err(job.run.fault(FaultKind::InvalidLaunch, detail));
+                    }
+                }
+            }
+            let Some(mut block) = started.or_else(|| resident.pop_front()) else { break };
             match block.resume(&job.run)? {
                 Progress::Finished => spare = Some(block),
                 Progress::Stopped => break,

@@ -1,7 +1,8 @@
 //! What the parser and the lowering make of good, bad and unsupported text.
 
-use cuvee_ptx::syntax::{KernelSummary, Uses, parse};
-use cuvee_ptx::{Error, ErrorKind, lower, unsupported};
+use cuvee_ptx::ir::{self, Op, Ordering, Scope};
+use cuvee_ptx::syntax::parse;
+use cuvee_ptx::{Error, ErrorKind, Features, KernelInfo, SourcePlace, lower};
 
 const HEADER: &str = ".version 8.0\n.target sm_90a, debug\n.address_size 64\n";
 
@@ -27,8 +28,12 @@ const MIXED: &str = r#"
     .section .debug_info { .b32 .debug_abbrev $L__start: .b8 2, 0 .b64 $L__end-$L__start }
 "#;
 
-fn kernels(text: &str) -> Vec<KernelSummary> {
+fn kernels(text: &str) -> Vec<KernelInfo> {
     parse(&format!("{HEADER}{text}")).unwrap().kernels()
+}
+
+fn lowered(text: &str) -> ir::Module {
+    lower(&parse(&format!("{HEADER}{text}")).unwrap()).unwrap()
 }
 
 fn error(text: &str) -> Error {
@@ -54,8 +59,8 @@ fn each_parameter_lies_at_its_own_alignment() {
 fn a_kernel_is_charged_with_what_it_reaches_and_no_more() {
     let [plain, prints] = &kernels(MIXED)[..] else { panic!("there are two kernels") };
     assert_eq!((plain.shared_bytes, plain.local_bytes), (24, 12));
-    assert_eq!(plain.uses, Uses { calls: true, dynamic_shared: true, ..Uses::default() });
-    assert_eq!((prints.shared_bytes, &prints.uses.external_symbols[..]), (0, &["vprintf".to_owned()][..]));
+    assert_eq!(plain.features, Features::CALLS | Features::DYNAMIC_SHARED);
+    assert_eq!((prints.shared_bytes, &prints.external_symbols[..]), (0, &["vprintf".to_owned()][..]));
 }
 
 #[test]
@@ -63,10 +68,7 @@ fn an_indirect_call_reaches_every_function_whose_address_is_taken() {
     let text = ".func again() { call again; } .func never() { tex.1d.v4.s32.s32 {a, b, c, d}, [t, {x}]; }
         .global .u64 table[1] = {again};
         .entry k() { .reg .b64 f; p: .callprototype _ (); call f, p; }";
-    assert_eq!(
-        kernels(text)[0].uses,
-        Uses { calls: true, indirect_calls: true, unbounded_stack: true, ..Uses::default() }
-    );
+    assert_eq!(kernels(text)[0].features, Features::CALLS | Features::INDIRECT_CALLS | Features::UNBOUNDED_STACK);
 }
 
 #[test]
@@ -108,14 +110,94 @@ fn everything_unsupported_in_a_kernel_is_listed_by_name() {
             add.novel.u32 r, r, r;
         }}"
     );
-    let module = parse(&text).unwrap();
+    let module = lower(&parse(&text).unwrap()).unwrap();
     let names = ["wgmma.fence", ".explicitcluster", "barrier.cluster.arrive", "%cluster_ctarank", "missing", ".novel"];
-    let errors = unsupported(&module, "k");
+    let errors = module.unsupported(&module.kernels[1]);
     assert_eq!(errors.len(), names.len());
     for (error, name) in errors.iter().zip(names) {
         assert!(error.kind == ErrorKind::Unsupported && error.message.contains(name), "{error}");
     }
-    assert_eq!(unsupported(&module, "fine"), []);
+    assert_eq!((&module.kernels[0].refusal, module.kernels[1].refusal.as_ref()), (&None, Some(errors[0])));
+}
+
+#[test]
+fn what_is_not_understood_is_refused_and_gets_no_default() {
+    for (body, words) in [
+        ("mov.u32 r, %pm0;", "`%pm0`"),
+        ("mov.u32 r, %envreg3;", "`%envreg3`"),
+        ("div.f32 r, r, r;", "rounding mode"),
+        ("prefetch.novel [r];", "`.novel`"),
+        ("cp.async.mbarrier.arrive.novel.b64 [r];", "`.novel`"),
+        (".param .b8 short[4]; call wide, (short);", "of 4 bytes, for 8 bytes"),
+    ] {
+        let module = lowered(&format!(".func wide(.param .b8 x[8]) {{ }} .entry k() {{ .reg .b32 r; {body} }}"));
+        let refusal = module.kernels[0].refusal.as_ref().expect(body);
+        assert!(refusal.message.contains(words), "{refusal}");
+    }
+    for header in [".target sm_12, map_f64_to_f32", ".target sm_80\n.address_size 32"] {
+        assert_eq!(
+            lower(&parse(&format!(".version 8.0\n{header}")).unwrap()).unwrap_err().kind,
+            ErrorKind::Unsupported
+        );
+    }
+}
+
+#[test]
+fn a_variable_that_cannot_be_made_refuses_only_the_kernels_that_name_it() {
+    let module = lowered(
+        ".extern .func missing(); .global .u64 table[1] = {missing};
+        .entry fine() { } .entry k() { .reg .b64 d; ld.global.u64 d, [table]; }",
+    );
+    assert_eq!(module.kernels.iter().map(|kernel| kernel.refusal.is_some()).collect::<Vec<_>>(), [false, true]);
+}
+
+#[test]
+fn lowering_keeps_what_only_some_back_ends_need() {
+    let module = lowered(
+        ".entry k() { .reg .b32 r; .reg .b64 d;
+        ld.acquire.cta.u32 r, [d]; fence.sc.sys; mul.f32 r, r, r; mul.rn.f32 r, r, r; rcp.approx.f32 r, r;
+        tex.acube.v4.s32.f32 {r, r, r, r}, [d, {r, r, r, r}]; cp.async.wait_group 2;
+        barrier.sync 0; barrier.sync.aligned 0; end: bra.uni end; }",
+    );
+    let body = &module.functions[0].body;
+    assert!(matches!(body[0].op, Op::Load(ir::Access { ordering: Ordering::Acquire, scope: Scope::Block, .. }, _)));
+    assert_eq!(body[1].op, Op::Fence(Ordering::Sequential, Scope::System));
+    let mode = |at: usize| if let Op::Float(.., mode) = body[at].op { mode } else { panic!("it is arithmetic") };
+    assert_eq!([mode(2).may_contract, mode(3).may_contract, mode(4).approximate], [true, false, true]);
+    let Op::Image(_, ir::ImageForm { geometry, texel, .. }) = body[5].op else { panic!("it samples") };
+    assert_eq!((geometry, texel), (ir::Geometry { axes: 3, layered: true, cube: true }, cuvee_ptx::Type::S32));
+    assert_eq!(body[6].op, Op::AwaitCopies(Some(2)));
+    assert_eq!([7, 8, 9].map(|at| body[at].converged), [false, true, true]);
+}
+
+#[test]
+fn each_instruction_can_be_traced_to_its_source_line() {
+    let module = lowered(MIXED);
+    let source = |function: usize| module.sources.locate(module.functions[function].body[0].line);
+    let location = source(1).unwrap();
+    assert_eq!(location.place, SourcePlace { file: 1, line: 7, column: 3 });
+    assert_eq!(location.inlined_at, Some(SourcePlace { file: 1, line: 2, column: 3 }));
+    assert_eq!((source(0), source(2)), (None, None));
+    assert!(module.sources.file_name(1).unwrap().ends_with(".cu"));
+}
+
+/// Walking the chain once for each kernel would take 400 million steps.
+#[test]
+fn kernels_that_share_a_long_chain_of_calls_are_each_charged_with_their_part() {
+    let count = 20_000;
+    let mut text = ".shared .u32 cell; .func f0() { st.shared.u32 [cell], 0; }".to_owned();
+    text.extend((1..count).map(|n| format!(".func f{n}() {{ .local .u32 own; call f{}; }}\n", n - 1)));
+    text.extend((0..count).map(|n| format!(".entry k{n}() {{ call f{n}; }}\n")));
+    let module = lowered(&text);
+    assert!((0..).zip(&module.kernels).all(|(n, it)| (it.info.local_bytes, it.info.shared_bytes) == (4 * n, 4)));
+}
+
+#[test]
+fn an_initialiser_takes_only_the_bytes_that_it_gives() {
+    let module = lowered(".global .u16 rows[][1000000000] = {{1, 2}, {}, {0x304}};");
+    let runs: Vec<_> = module.variables[0].bytes.runs().collect();
+    assert_eq!(runs, [(0, &[1, 0, 2, 0][..]), (4_000_000_000, &[4, 3])]);
+    assert_eq!(module.variables[0].size, 6_000_000_000);
 }
 
 #[test]

@@ -28,6 +28,8 @@ pub struct Engine {
     pub quiet: AtomicBool,
     /// The first fault. As on a GPU, it fails every later call in this context.
     fault: OnceLock<(Error, String)>,
+    /// Why the last kernel that was refused cannot run.
+    refusal: Mutex<String>,
 }
 
 impl Engine {
@@ -45,6 +47,15 @@ impl Engine {
             // Kernels on other streams may be waiting for the one that failed.
             self.workers.cancel();
         }
+    }
+
+    pub fn refuse(&self, message: String) {
+        self.report(&message);
+        *lock(&self.refusal) = message;
+    }
+
+    pub fn refusal_message(&self) -> String {
+        lock(&self.refusal).clone()
     }
 
     /// Prints an error that the API has no room to explain.
@@ -85,6 +96,7 @@ impl Context {
             settings,
             quiet: AtomicBool::new(false),
             fault: OnceLock::new(),
+            refusal: Mutex::default(),
         };
         let context = Self {
             handle,

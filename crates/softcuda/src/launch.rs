@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::context::Engine;
 use crate::device::{MAX_BLOCK, MAX_GRID};
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 use crate::module::Function;
 
 unsafe extern "C" {
@@ -28,10 +28,12 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(function: Arc<Function>, shape: Shape, arguments: Vec<u8>) -> Result<Self> {
+        // Enumerating a module's functions gives handles even for those that cannot run.
+        function.check().map_err(|_| Error::NotSupported)?;
         let fits = |size: [u32; 3], most: [u32; 3]| size.iter().zip(most).all(|(size, most)| (1..=most).contains(size));
         require(fits(shape.grid, MAX_GRID) && fits(shape.block, MAX_BLOCK))?;
         require(shape.block.iter().product::<u32>() <= function.max_threads())?;
-        require(function.kernel.info().required_block.is_none_or(|required| required == shape.block))?;
+        require(function.kernel.info().bounds.required_block.is_none_or(|required| required == shape.block))?;
         require(shape.dynamic_shared_bytes <= function.max_dynamic_shared.load(Ordering::Relaxed))?;
         Ok(Self { function, shape, arguments })
     }

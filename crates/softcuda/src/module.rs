@@ -48,19 +48,19 @@ impl Module {
         })?;
 
         let handle = Handle::reserve();
-        let functions: Vec<_> = code.kernels().iter().map(|_| Handle::reserve()).collect();
-        let names = code.kernels().iter().map(|kernel| kernel.info().name.clone());
+        let functions: Vec<_> = code.kernels().map(|_| Handle::reserve()).collect();
+        let names = code.kernels().map(|kernel| kernel.info().name.clone());
         let by_name = names.zip(functions.iter().copied()).collect();
         let module = Arc::new(Self { context: context.handle, code, functions, by_name });
         handle.bind(module.clone(), context.handle);
-        for (kernel, function_handle) in module.code.kernels().iter().zip(&module.functions) {
+        for (kernel, function_handle) in module.code.kernels().zip(&module.functions) {
             let function = Function {
                 context: context.handle,
                 module: handle,
                 kernel: kernel.clone(),
                 target: module.code.target(),
                 max_dynamic_shared: device::DEFAULT_SHARED_BYTES
-                    .saturating_sub(kernel.info().static_shared_bytes)
+                    .saturating_sub(kernel.info().shared_bytes as u32)
                     .into(),
                 c_name: format!("{}\0", kernel.info().name),
             };
@@ -79,11 +79,27 @@ impl Module {
 }
 
 impl Function {
+    /// Says if it uses something that cannot run here.
+    pub fn check(&self) -> Result<(), LoadError> {
+        self.kernel.check().map_err(|error| self.refusal(error))
+    }
+
+    /// Makes the code that its first launch would otherwise have to.
+    pub fn load(&self) -> Result<(), LoadError> {
+        let usual_block = self.kernel.info().bounds.required_block.unwrap_or([32, 1, 1]);
+        self.kernel.compile(usual_block).map_err(|error| self.refusal(error))
+    }
+
+    fn refusal(&self, error: CompileError) -> LoadError {
+        let (code, reason) = load_error(error);
+        (code, format!("the kernel `{}` cannot run: {reason}", self.kernel.info().name))
+    }
+
     /// The most threads in one of its blocks.
     pub fn max_threads(&self) -> u32 {
         let info = self.kernel.info();
-        let required = info.required_block.map(|block| block.into_iter().fold(1, u32::saturating_mul));
-        required.into_iter().chain(info.max_threads).fold(cuvee_jit::MAX_BLOCK_THREADS, u32::min)
+        let required = info.bounds.required_block.map(|block| block.into_iter().fold(1, u32::saturating_mul));
+        required.into_iter().chain(info.bounds.max_threads).fold(cuvee_jit::MAX_BLOCK_THREADS, u32::min)
     }
 }
 
@@ -102,10 +118,18 @@ fn compile(context: &Context, data: &[u8]) -> Result<cuvee_jit::Module, LoadErro
     let image = Image::read(data).map_err(damaged)?;
     let ptx = image.nearest_ptx(device::SM).map_err(damaged)?.ok_or_else(|| no_ptx(&image.contents()))?;
     let engine = &context.engine;
-    let options = Options { bounds_checks: engine.settings.bounds_checks };
-    cuvee_jit::Module::compile(&ptx, options, &engine.memory.map).map_err(|error| match error {
+    let mut options = Options::default().with_vectors(engine.settings.vectors);
+    if !engine.settings.bounds_checks {
+        // SAFETY: with `CUVEE_SOFT_CHECKS=off` the user vouches for the program's kernels, as for its own code.
+        options = unsafe { options.without_checks() };
+    }
+    cuvee_jit::Module::load(&ptx, options, &engine.memory.map).map_err(load_error)
+}
+
+fn load_error(error: CompileError) -> LoadError {
+    match error {
         CompileError::Invalid(message) => (Error::InvalidPtx, message),
         CompileError::Unsupported(message) => (Error::NotSupported, message),
         CompileError::OutOfMemory(message) => (Error::OutOfMemory, message),
-    })
+    }
 }

@@ -3,11 +3,14 @@
 use std::io::Write;
 use std::num::NonZero;
 
+use cuvee_jit::Vectors;
+
 /// More threads than any machine has cores would only use up memory.
 const MAX_THREADS: usize = 4096;
 
 pub struct Settings {
     pub bounds_checks: bool,
+    pub vectors: Vectors,
     pub threads: usize,
     pub verbosity: Verbosity,
 }
@@ -40,6 +43,15 @@ impl Settings {
                 true
             }
         };
+        let vectors = match variable("CUVEE_SOFT_VECTORS").as_deref() {
+            None | Some("auto") => Vectors::WherePaying,
+            Some("always") => Vectors::Always,
+            Some("never") => Vectors::Never,
+            Some(other) => {
+                ignore("CUVEE_SOFT_VECTORS", other, "auto, always or never");
+                Vectors::WherePaying
+            }
+        };
         let chosen = variable("CUVEE_SOFT_THREADS").and_then(|value| {
             let count = value.parse().ok().filter(|count| (1..=MAX_THREADS).contains(count));
             if count.is_none() {
@@ -47,7 +59,7 @@ impl Settings {
             }
             count
         });
-        Self { bounds_checks, threads: chosen.unwrap_or_else(cores), verbosity }
+        Self { bounds_checks, vectors, threads: chosen.unwrap_or_else(cores), verbosity }
     }
 }
 

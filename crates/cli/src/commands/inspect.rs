@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use cuvee_binary::{Blob, EntryKind, Image, KernelFacts, Param};
-use cuvee_ptx::syntax;
+use cuvee_ptx::{Features, KernelInfo, ir, syntax};
 
 /// The capability that softcuda reports, by which it picks a fatbin's PTX.
 const SOFTCUDA_SM: u32 = 80;
@@ -19,17 +19,20 @@ pub struct Args {
     /// Describe the code that a fatbin has for this compute capability, such as 90 [default: its newest]
     #[arg(long, value_name = "NUMBER")]
     sm: Option<u32>,
+    /// Also print each kernel of the PTX as the compiler's middle end leaves it
+    #[arg(long)]
+    ir: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let name = args.file.display();
     let data = std::fs::read(&args.file).with_context(|| format!("cannot read {name}"))?;
-    let report = report(&data, args.sm).with_context(|| name.to_string())?;
+    let report = report(&data, args.sm, args.ir).with_context(|| name.to_string())?;
     write!(std::io::stdout(), "{name}: {report}")?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn report(data: &[u8], sm: Option<u32>) -> Result<String> {
+fn report(data: &[u8], sm: Option<u32>, wants_ir: bool) -> Result<String> {
     let blob = Blob::read(data)?;
     let image = Image::read(blob.as_ref().map_or(data, |blob| blob.source))?;
     let mut lines = Vec::from_iter(blob.as_ref().map(describe_blob));
@@ -45,23 +48,34 @@ fn report(data: &[u8], sm: Option<u32>) -> Result<String> {
 
     let ptx = image.nearest_ptx(SOFTCUDA_SM)?;
     let module = ptx.as_deref().map(syntax::parse).transpose()?;
-    let refusal = module.as_ref().map(|module| cuvee_ptx::lower(module).err());
-    lines.push(match &refusal {
+    let lowered = module.as_ref().map(cuvee_ptx::lower);
+    lines.push(match &lowered {
         None => "softcuda cannot load it: there is no PTX".into(),
-        Some(None) => "softcuda can load it".into(),
-        Some(Some(error)) => {
+        Some(Ok(module)) => match module.kernels.iter().filter(|kernel| kernel.refusal.is_some()).count() {
+            0 => "softcuda can load it".into(),
+            refused => {
+                format!("softcuda can load it, but cannot run {refused} of its {} kernels", module.kernels.len())
+            }
+        },
+        Some(Err(error)) => {
             ensure!(error.kind == cuvee_ptx::ErrorKind::Unsupported, "{error}");
             format!("softcuda cannot load it: {error}")
         }
     });
+    ensure!(ptx.is_some() || !wants_ir, "there is no PTX for --ir to show");
 
-    let summaries: HashMap<_, _> =
-        module.iter().flat_map(|module| module.kernels()).map(|k| (k.name.clone(), k)).collect();
+    let infos: HashMap<_, _> = module.iter().flat_map(|module| module.kernels()).map(|k| (k.name.clone(), k)).collect();
+    let lowered = lowered.and_then(Result::ok);
+    let sources: HashMap<_, _> = lowered.iter().flat_map(|module| &module.kernels).map(|k| (&k.info.name, k)).collect();
     for kernel in &facts.kernels {
         lines.push(format!("\n{}", kernel.name));
-        describe(kernel, summaries.get(&kernel.name), &mut lines);
-        if let (Some(module), Some(Some(_))) = (&module, &refusal) {
-            list_unsupported(module, &kernel.name, &mut lines);
+        describe(kernel, infos.get(&kernel.name), &mut lines);
+        if let (Some(module), Some(source)) = (&lowered, sources.get(&kernel.name)) {
+            list_unsupported(module, source, &mut lines);
+            if wants_ir && source.refusal.is_none() {
+                let program = cuvee_ssa::Program::build(module, source, cuvee_ssa::Options::default())?;
+                lines.push(format!("\n{}", program.to_string().trim_end()));
+            }
         }
     }
     if facts.kernels.is_empty() {
@@ -79,7 +93,7 @@ fn describe_blob(blob: &Blob<'_>) -> String {
     format!("a Cuvee cache blob with {machine}, and this source:")
 }
 
-fn describe(kernel: &KernelFacts, source: Option<&syntax::KernelSummary>, lines: &mut Vec<String>) {
+fn describe(kernel: &KernelFacts, source: Option<&KernelInfo>, lines: &mut Vec<String>) {
     lines.push(
         if kernel.params.is_empty() { "  no parameters" } else { "  parameter  offset   size  align  type" }.into(),
     );
@@ -92,7 +106,8 @@ fn describe(kernel: &KernelFacts, source: Option<&syntax::KernelSummary>, lines:
         let type_name = type_name.as_deref().unwrap_or("unknown");
         lines.push(format!("  {index:>9} {offset:>7} {size:>6} {align:>6}  {type_name}"));
     }
-    let dynamic = if source.is_some_and(|source| source.uses.dynamic_shared) { ", and dynamic" } else { "" };
+    let uses = |feature| source.is_some_and(|source| source.features.contains(feature));
+    let dynamic = if uses(Features::DYNAMIC_SHARED) { ", and dynamic" } else { "" };
     lines.push(format!("  shared memory: {} bytes{dynamic}", kernel.static_shared));
     lines.push(format!("  local memory: {} bytes", kernel.local_bytes));
     lines.extend(kernel.registers.map(|count| format!("  registers: {count}")));
@@ -101,14 +116,17 @@ fn describe(kernel: &KernelFacts, source: Option<&syntax::KernelSummary>, lines:
     if kernel.uses_images {
         lines.push("  may use textures or surfaces".into());
     }
+    if uses(Features::COOPERATIVE_LAUNCH) {
+        lines.push("  needs a cooperative launch for `grid.sync()`, which neither Vulkan nor softcuda has".into());
+    }
     lines.extend(kernel.obstacle.iter().map(|obstacle| format!("  cannot run in band: it {obstacle}")));
 }
 
 /// One line for each kind of thing, since an unrolled loop may hold hundreds of the same.
-fn list_unsupported(module: &syntax::Module<'_>, kernel: &str, lines: &mut Vec<String>) {
+fn list_unsupported(module: &ir::Module, kernel: &ir::Kernel, lines: &mut Vec<String>) {
     let mut places = BTreeMap::<_, Vec<_>>::new();
-    for error in cuvee_ptx::unsupported(module, kernel) {
-        places.entry(error.message).or_default().push(error.position);
+    for error in module.unsupported(kernel) {
+        places.entry(&error.message).or_default().push(error.position);
     }
     for (message, places) in places {
         let more = if places.len() > 1 { format!(" (and {} more)", places.len() - 1) } else { String::new() };

@@ -1,5 +1,7 @@
-//! Compiles a module's regions, on several threads if there are many, and makes them executable.
+//! Compiles a kernel's regions, on several threads if there are many, and makes them executable.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cranelift_codegen::Context;
@@ -10,24 +12,26 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Module, ModuleError, ModuleReloc, default_libcall_names};
-use cuvee_ptx::ir::Op;
 
-use super::{Shared, Unit, region};
+use super::{Unit, region};
 use crate::CompileError;
-use crate::plan::{Point, Wait};
-use crate::runtime::{Arena, RegionCode, Step, services};
+use crate::plan::{self, EXITED, Point, Wait};
+use crate::runtime::{Arena, Callout, Exchange, RegionCode, Step, callout};
 
 /// A further thread is worth starting for this many instructions.
 const INSTRUCTIONS_PER_THREAD: usize = 1000;
 
-/// A module's machine code, with everything that it points to.
+/// A kernel's machine code, with everything that it points to.
 pub struct Code {
     memory: Option<JITModule>,
     /// One for each point.
     pub steps: Vec<Step>,
+    /// The address of a function that calls [`callout::call`] and keeps every register.
+    pub trampoline: u64,
     #[expect(clippy::vec_box, reason = "the code holds their addresses")]
-    evaluated: Vec<Box<Op>>,
-    indirect_entries: Vec<Point>,
+    callouts: Vec<Box<Callout>>,
+    /// The code holds its address.
+    _indirect_entries: Vec<Point>,
 }
 
 // SAFETY: once the code is linked, nothing touches `memory` until `drop`, which has it alone.
@@ -45,6 +49,22 @@ impl Drop for Code {
 struct Compiled {
     bytes: Vec<u8>,
     relocations: Vec<ModuleReloc>,
+}
+
+struct CompiledRegion {
+    code: Compiled,
+    #[expect(clippy::vec_box, reason = "the code holds their addresses")]
+    callouts: Vec<Box<Callout>>,
+    only_exit: Option<Point>,
+    in_vectors: bool,
+}
+
+/// Whether the host has the instructions that vector code is made of.
+pub fn has_vectors() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("sse4.2");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 fn internal(error: impl std::fmt::Debug) -> CompileError {
@@ -67,10 +87,9 @@ fn host_isa() -> Result<OwnedTargetIsa, CompileError> {
     cranelift_native::builder().map_err(internal)?.finish(settings::Flags::new(flags)).map_err(internal)
 }
 
-/// A function of so many 64-bit integers, which returns so many.
-pub fn signature(convention: CallConv, parameters: usize, results: usize) -> Signature {
-    let words = |count| vec![AbiParam::new(types::I64); count];
-    Signature { params: words(parameters), returns: words(results), call_conv: convention }
+/// A function of so many 64-bit integers, which returns nothing.
+pub fn signature(convention: CallConv, parameters: usize) -> Signature {
+    Signature { params: vec![AbiParam::new(types::I64); parameters], returns: Vec::new(), call_conv: convention }
 }
 
 fn compile(isa: &dyn TargetIsa, context: &mut Context) -> Result<Compiled, CompileError> {
@@ -84,16 +103,16 @@ fn compile(isa: &dyn TargetIsa, context: &mut Context) -> Result<Compiled, Compi
     })
 }
 
-fn check_access_wrapper(isa: &dyn TargetIsa) -> Result<Compiled, CompileError> {
-    let mut function = Function::with_name_signature(UserFuncName::default(), signature(CallConv::PreserveAll, 4, 0));
+fn trampoline(isa: &dyn TargetIsa) -> Result<Compiled, CompileError> {
+    let mut function = Function::with_name_signature(UserFuncName::default(), signature(CallConv::PreserveAll, 4));
     let mut scratch = FunctionBuilderContext::new();
     let mut builder = FunctionBuilder::new(&mut function, &mut scratch);
     let entry = builder.create_block();
     builder.append_block_params_for_function_params(entry);
     builder.switch_to_block(entry);
     let arguments = builder.block_params(entry).to_vec();
-    let callee = builder.import_signature(signature(isa.default_call_conv(), 4, 0));
-    let address = builder.ins().iconst(types::I64, services::check_access as *const () as i64);
+    let callee = builder.import_signature(signature(isa.default_call_conv(), 4));
+    let address = builder.ins().iconst(types::I64, callout::call as *const () as i64);
     builder.ins().call_indirect(callee, address, &arguments);
     builder.ins().return_(&[]);
     builder.seal_all_blocks();
@@ -113,31 +132,43 @@ fn link<'c>(memory: &mut JITModule, code: impl Iterator<Item = &'c Compiled>) ->
     Ok(ids.into_iter().map(|id| memory.get_finalized_function(id)).collect())
 }
 
-extern "C" fn no_code(_: *mut Arena, _: u64, _: u64) {}
+extern "C" fn no_code(_: *mut Arena, _: u64, _: u64, _: *const u32) {}
 
 impl Code {
     pub fn new(unit: Unit<'_>) -> Result<Self, CompileError> {
         let (isa, plan) = (host_isa()?, unit.plan);
+        let mut indirect_entries = vec![EXITED; plan.indirect_targets.last().map_or(0, |last| last + 1)];
+        plan.indirect_targets.iter().for_each(|id| indirect_entries[*id] = plan.functions[id].first_point);
+        let (regions, trampoline) = (compile_regions(unit, &indirect_entries, &*isa)?, trampoline(&*isa)?);
+
+        let exited = Step { code: no_code, in_vectors: false, wait: Wait::Exited, exchange: None, line: 0, next: None };
         let mut code = Self {
             memory: None,
-            steps: vec![Step { code: no_code, wait: Wait::Exited, line: 0, next: None }],
-            evaluated: Vec::new(),
-            indirect_entries: plan.calls.indirect_targets().iter().map(|&id| plan.functions[id].first_point).collect(),
+            steps: vec![exited],
+            trampoline: 0,
+            callouts: Vec::new(),
+            _indirect_entries: indirect_entries,
         };
-        let memory = code.memory.insert(JITModule::new(JITBuilder::with_isa(isa.clone(), default_libcall_names())));
-        let mut shared = Shared { check_access: 0, indirect_entries: code.indirect_entries.as_ptr() as u64 };
-        if unit.options.bounds_checks {
-            shared.check_access = link(memory, [check_access_wrapper(&*isa)?].iter())?[0] as u64;
-        }
-
-        let regions = compile_regions(unit, shared, &*isa)?;
-        let addresses = link(memory, regions.iter().map(|(compiled, _)| compiled))?;
-        for ((&(function, region), address), (_, built)) in plan.points.iter().zip(addresses).zip(regions) {
-            let (wait, line) = plan.functions[function].wait(&unit.module.functions[function], region);
+        let memory = code.memory.insert(JITModule::new(JITBuilder::with_isa(isa, default_libcall_names())));
+        let addresses = link(memory, [&trampoline].into_iter().chain(regions.iter().map(|region| &region.code)))?;
+        code.trampoline = addresses[0] as u64;
+        let mut exchanges = HashMap::new();
+        for ((point, region), &address) in (1..).zip(regions).zip(&addresses[1..]) {
+            let (wait, line) = plan.wait(point);
+            let form = if let Wait::Matrix(form) = wait { Some(form) } else { None };
+            let exchange =
+                form.map(|form| exchanges.entry(form).or_insert_with(|| Arc::new(Exchange::new(form))).clone());
             // SAFETY: `region::build` gave the function this signature, in the host's calling convention.
             let entry = unsafe { std::mem::transmute::<*const u8, RegionCode>(address) };
-            code.steps.push(Step { code: entry, wait, line, next: built.only_exit });
-            code.evaluated.extend(built.evaluated);
+            code.steps.push(Step {
+                code: entry,
+                in_vectors: region.in_vectors,
+                wait,
+                exchange,
+                line,
+                next: region.only_exit,
+            });
+            code.callouts.extend(region.callouts);
         }
         Ok(code)
     }
@@ -146,28 +177,37 @@ impl Code {
 /// Returns the regions in the order of their points.
 fn compile_regions(
     unit: Unit<'_>,
-    shared: Shared,
+    indirect_entries: &[Point],
     isa: &dyn TargetIsa,
-) -> Result<Vec<(Compiled, region::Built)>, CompileError> {
-    let next = AtomicUsize::new(0);
+) -> Result<Vec<CompiledRegion>, CompileError> {
+    let next = AtomicUsize::new(1);
     let work = || -> Result<Vec<_>, CompileError> {
         let (mut context, mut scratch, mut done) = (Context::new(), FunctionBuilderContext::new(), Vec::new());
         loop {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(&place) = unit.plan.points.get(index) else { return Ok(done) };
+            let point = next.fetch_add(1, Ordering::Relaxed);
+            if point > unit.plan.points.len() {
+                return Ok(done);
+            }
+            let region = unit.plan.region(point as Point);
+            if cfg!(debug_assertions) {
+                cuvee_ssa::verify(&region.function).map_err(internal)?;
+            }
+            let lockstep = plan::lockstep(unit.plan, &region, unit.vectors);
             context.clear();
-            context.func.signature = signature(isa.default_call_conv(), 3, 0);
+            context.func.signature = signature(isa.default_call_conv(), 4);
             let builder = FunctionBuilder::new(&mut context.func, &mut scratch);
-            let built = region::build(builder, unit, shared, place, isa.frontend_config());
-            done.push((index, (compile(isa, &mut context)?, built)));
+            let callouts =
+                region::build(builder, (unit, indirect_entries), (&region, lockstep.as_ref()), isa.frontend_config());
+            let (code, only_exit) = (compile(isa, &mut context)?, region.only_exit);
+            done.push((point, CompiledRegion { code, callouts, only_exit, in_vectors: lockstep.is_some() }));
         }
     };
-    let instructions: usize = unit.module.functions.iter().map(|function| function.body.len()).sum();
+    let instructions: usize = unit.plan.functions.values().map(|own| own.function.insts.len()).sum();
     let wanted = (instructions / INSTRUCTIONS_PER_THREAD).min(unit.plan.points.len());
     let threads = if wanted > 1 { wanted.min(std::thread::available_parallelism().map_or(1, usize::from)) } else { 1 };
     let parts: Result<Vec<Vec<_>>, CompileError> = std::thread::scope(|scope| {
         let helpers: Vec<_> =
-            (1..threads).map_while(|_| crate::module::compiler_thread().spawn_scoped(scope, work).ok()).collect();
+            (1..threads).map_while(|_| crate::compile::compiler_thread().spawn_scoped(scope, work).ok()).collect();
         let own = work();
         let joined: Vec<_> = helpers.into_iter().map(|helper| helper.join()).collect();
         joined

@@ -1,90 +1,62 @@
 //! Turns each region of the plan into a host function, through Cranelift.
 //!
-//! Common instructions become inline code. Rare arithmetic calls [`crate::evaluate`], and whatever needs the launch
-//! calls a [`Service`](crate::runtime::services::Service).
+//! `scalar` writes the code for one thread, and `vector` the code for a group, for which it asks `scalar` wherever one
+//! value stands for all lanes. Whatever needs the launch, or is too long to write out, is a
+//! [`Callout`](crate::runtime::Callout).
 
-mod atomic;
-mod calls;
-mod compare;
-mod convert;
-mod float;
-mod image;
-mod instruction;
-mod integer;
+mod callouts;
 mod link;
-mod memory;
 mod region;
-mod runtime_calls;
-mod sync;
+mod scalar;
 mod values;
-
-use std::collections::{BTreeMap, HashMap};
+mod vector;
 
 use cranelift_codegen::ir::{Block, Value};
-use cranelift_frontend::{FuncInstBuilder, FunctionBuilder, Variable};
-use cuvee_ptx::ir::{self, FunctionId, Op, Register};
+use cranelift_entity::SecondaryMap;
+use cranelift_frontend::{FuncInstBuilder, FunctionBuilder};
+use cuvee_ssa as ssa;
 
-pub use link::Code;
+pub use link::{Code, has_vectors};
 
-use crate::Options;
-use crate::plan::{BlockId, FunctionPlan, Plan, Point, Region};
+use crate::Vectors;
+use crate::plan::{Plan, Point, Region};
+use crate::runtime::Callout;
 use crate::variables::Variables;
 
-/// Everything about a module that its code depends on.
+/// Everything about a kernel that its code depends on.
 #[derive(Clone, Copy)]
 pub struct Unit<'a> {
-    pub module: &'a ir::Module,
     pub plan: &'a Plan,
     pub variables: &'a Variables,
-    pub options: Options,
-}
-
-/// The addresses of things that all regions share.
-#[derive(Clone, Copy)]
-struct Shared {
-    /// Calls `services::check_access` and keeps every register, so that a check costs the fast path no spill.
-    check_access: u64,
-    /// The entry point of each target of an indirect call.
-    indirect_entries: u64,
+    pub parameter_bytes: u32,
+    pub bounds_checks: bool,
+    pub vectors: Vectors,
 }
 
 /// The state of building one region's function.
 struct Emitter<'a> {
     builder: FunctionBuilder<'a>,
     unit: Unit<'a>,
-    shared: Shared,
-    function_id: FunctionId,
-    function: &'a ir::Function,
-    plan: &'a FunctionPlan,
+    /// For each function of the module, its first point if an indirect call may reach it, and otherwise 0.
+    indirect_entries: &'a [Point],
     region: &'a Region,
-    /// Where all threads go after this region, if that is known.
-    only_exit: Option<Point>,
+    function: &'a ssa::Function,
+    floats: SecondaryMap<ssa::Value, bool>,
+    /// The cells that the region writes.
+    written: rustc_hash::FxHashSet<u64>,
 
     arena: Value,
-    /// The thread's index in its block, as 64 bits.
+    /// The index in its block of the thread, or of the group's first thread, as 64 bits.
     thread: Value,
-    /// The start and the end of this function's frame, as `.local` addresses.
-    frame: Variable,
-    stack_top: Variable,
-    /// The registers that the region changes. It reads the others straight from their slots.
-    registers: HashMap<Register, Variable>,
-
-    /// The region's blocks, each with the number of its incoming edges that are still to be built.
-    blocks: HashMap<BlockId, (Block, usize)>,
-    /// The blocks that leave for another region's head.
-    exits: BTreeMap<BlockId, Block>,
-    next_thread: Block,
-    /// Takes a site and an address, records them and returns.
+    /// Takes a callout that reports a fault, the thread and a value to blame. It goes on to `done`.
     fault: Block,
+    /// Returns, without running the remaining threads.
     done: Block,
 
     line: u32,
-    /// While set, a write keeps the register's old value unless this holds.
-    guard: Option<Value>,
     checked_accesses: [usize; 6],
-    /// The operations whose addresses the code passes to `evaluate`.
     #[expect(clippy::vec_box, reason = "the code holds their addresses")]
-    evaluated: Vec<Box<Op>>,
+    callouts: Vec<Box<Callout>>,
 }
 
 impl<'a> Emitter<'a> {

@@ -2,8 +2,7 @@
 
 use cuvee_ptx::Type;
 use cuvee_ptx::ir::Rounding;
-
-use crate::evaluate::Format as FloatFormat;
+use cuvee_ssa::evaluate::Format as FloatFormat;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Number {
@@ -63,6 +62,12 @@ impl Format {
         self.bits.into_iter().map(u64::from).sum::<u64>() / 8
     }
 
+    /// How many channels it has, if they are the first ones and all as wide.
+    pub(super) fn equal_channels(&self) -> Option<usize> {
+        let count = self.bits.iter().take_while(|&&bits| bits == self.bits[0]).count();
+        self.bits[count..].iter().all(|&bits| bits == 0).then_some(count)
+    }
+
     pub fn channel_bits(&self) -> u8 {
         self.bits[0]
     }
@@ -100,7 +105,7 @@ impl Format {
                 Number::Srgb if channel < 3 => from_srgb(unsigned as f32 / most as f32).to_bits(),
                 Number::Unorm | Number::Srgb => (unsigned as f32 / most as f32).to_bits(),
                 Number::Snorm => (signed as f32 / (most >> 1) as f32).max(-1.0).to_bits(),
-                Number::Float if unused == 16 => (FloatFormat::of(Type::F16).decode(unsigned.into()) as f32).to_bits(),
+                Number::Float if unused == 16 => FloatFormat::half_to_single(unsigned as u16).to_bits(),
                 Number::Unsigned | Number::Float => unsigned,
             }
         })

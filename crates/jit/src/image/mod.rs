@@ -4,6 +4,7 @@
 //! uses the object, so a handle that outlives its memory gives a fault.
 
 mod format;
+mod plane;
 mod sample;
 mod surface;
 mod texels;
@@ -16,6 +17,7 @@ pub use format::{Format, Number, Source};
 use texels::Texels;
 
 use crate::runtime::services::Failure;
+use crate::runtime::{FIRST_RESULT_ROW, LANES, Row};
 use crate::{FaultKind, MemoryMap};
 
 /// One mip level. Its slices are the layers, the faces of cubes, or the planes of a 3D image.
@@ -130,6 +132,29 @@ impl InUse {
         self.0.truncate(Self::CAPACITY - 1);
         self.0.insert(0, (handle, texels));
         Ok(&self.0[0].1)
+    }
+
+    /// Runs the commonest instruction on the commonest textures, for the lanes that have the lowest lane's handle.
+    /// Returns the lanes that are left for [`run`](Self::run), which also reports any fault.
+    pub fn run_together(
+        &mut self,
+        memory: &MemoryMap,
+        op: ImageOp,
+        rows: &mut [Row; 2 * FIRST_RESULT_ROW],
+        lanes: u32,
+    ) -> u32 {
+        if op != ImageOp::Sample {
+            return lanes;
+        }
+        let (operands, results) = rows.split_at_mut(FIRST_RESULT_ROW);
+        let handle = |lane: usize| operands[0].0[2 * lane];
+        let first = handle(lanes.trailing_zeros() as usize);
+        let is_plain = |lane: usize| (handle(lane) ^ first) | operands[5].0[lane] | operands[6].0[lane] == 0;
+        let plain = lanes & (0..LANES).fold(0, |plain, lane| plain | u32::from(is_plain(lane)) << lane);
+        match self.get(memory, first).ok().and_then(|texels| Some((texels, texels.plane()?))) {
+            Some((texels, plane)) => lanes & !plane.sample(texels, [&operands[2], &operands[3]], results, plain),
+            None => lanes,
+        }
     }
 
     /// Runs an instruction. Its results take the place of its first arguments.

@@ -189,7 +189,7 @@ fn mix(weight: f32, texel: impl Fn(i64) -> Texel) -> Texel {
 }
 
 /// `None` for the border.
-fn wrap(mode: Wrap, index: i64, size: i64) -> Option<i64> {
+pub fn wrap(mode: Wrap, index: i64, size: i64) -> Option<i64> {
     match mode {
         _ if (0..size).contains(&index) => Some(index),
         Wrap::Repeat => Some(index.rem_euclid(size)),

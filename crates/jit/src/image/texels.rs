@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::Image;
+use super::plane::Plane;
 use crate::{MemoryMap, Owner};
 
 /// An image whose levels all lie in memory that stays valid while this value lives.
 pub struct Texels {
     image: Arc<Image>,
+    plane: Option<Plane>,
     _owner: Option<Owner>,
 }
 
@@ -35,11 +37,26 @@ impl Texels {
                 return None;
             }
         }
-        Some(Self { image, _owner: held.owner })
+        Some(Self { plane: Plane::of(&image), image, _owner: held.owner })
     }
 
     pub fn image(&self) -> &Image {
         &self.image
+    }
+
+    pub fn plane(&self) -> Option<&Plane> {
+        self.plane.as_ref()
+    }
+
+    /// Reads texels of `N` bytes from the first slice of the first level. An index beyond the edge gives the last texel.
+    pub fn reader<const N: usize>(&self) -> impl Fn(u32, u32) -> [u8; N] {
+        assert_eq!(self.image.format.bytes(), N as u64);
+        let super::Level { address, size: [width, height, _], row_pitch, .. } = self.image.levels[0];
+        move |x, y| {
+            let address = address + u64::from(y.min(height - 1)) * row_pitch + u64::from(x.min(width - 1)) * N as u64;
+            // SAFETY: `hold` has checked the whole level, the texel is inside it, and the reader borrows `self`.
+            unsafe { with_exposed_provenance_mut::<[u8; N]>(address as usize).read() }
+        }
     }
 
     /// `None` if any of the bytes is outside the level. `x` counts bytes.

@@ -1,81 +1,80 @@
-//! Finds the registers that matter at the head of each region.
+//! Finds the values that each region takes over from earlier ones.
 //!
-//! Each register is followed backwards from its uses, so the work is the total length of the live ranges.
+//! Each value is followed backwards from its uses, so the work is the total length of the live ranges.
 
-use cuvee_ptx::ir;
+use cranelift_entity::{EntitySet, SecondaryMap};
+use cuvee_ptx::graph::predecessors;
+use cuvee_ssa::analysis::{Lockstep, Shape};
+use cuvee_ssa::{Binary, Function, Op, Value};
 
-use super::flow::{Block, BlockId, End, Start};
-use super::graph::predecessors;
-use super::regions::Region;
+use super::stops::Flow;
 
-/// For each block, a bound below which no block can follow it. Blocks are numbered so that only a loop leads back.
-fn floors(blocks: &[Block]) -> Vec<BlockId> {
-    let mut floors: Vec<_> = (0..blocks.len()).collect();
-    let mut lowest = blocks.len();
-    for (id, block) in blocks.iter().enumerate().rev() {
-        lowest = block.end.targets().iter().fold(lowest.min(id), |lowest, &target| lowest.min(target));
-        floors[id] = lowest;
-    }
-    (0..blocks.len()).for_each(|id| floors[id] = floors[floors[id]]);
-    floors
+/// The most operations that a region repeats in order to do without a cell. Those for a linear value are done once for
+/// a whole group of threads.
+const MAX_LINEAR_COST: u32 = 48;
+const MAX_VARYING_COST: u32 = 6;
+
+pub struct Liveness {
+    /// For each region, the values that must be in their cells when a thread enters. Sorted.
+    pub live: Vec<Vec<Value>>,
+    /// The values that follow cheaply from special registers and the kernel's arguments. They need no cell.
+    pub recomputed: EntitySet<Value>,
 }
 
-/// Fills in [`Region::live`], and says for each register whether some path reads it before any write.
-///
-/// Such a register does not matter where no write can have come first. Otherwise each one that is written under a
-/// condition would be live all the way from the entry, and a long function would cost the square of its length.
-pub fn fill(function: &ir::Function, blocks: &[Block], heads: &[Option<usize>], regions: &mut [Region]) -> Vec<bool> {
-    // For each register, the blocks that read it before they write it, and those that always write it.
-    let mut readers = vec![Vec::new(); function.registers.len()];
-    let mut writers = vec![Vec::new(); function.registers.len()];
-    for (id, block) in blocks.iter().enumerate() {
-        let mut read = |register: usize, writers: &[Vec<usize>]| {
-            if writers[register].last() != Some(&id) {
-                readers[register].push(id);
-            }
-        };
-        if let Start::After(index) = block.start {
-            function.body[index].writes().for_each(|register| writers[register].push(id));
-        }
-        for instruction in &function.body[block.instructions.clone()] {
-            instruction.reads().for_each(|register| read(register, &writers));
-            for register in instruction.writes() {
-                // A guarded write may leave the old value, which is as good as reading it.
-                if instruction.guard.is_some() {
-                    read(register, &writers);
+impl Liveness {
+    pub fn new(function: &Function, flow: &Flow, heads: &[Option<usize>], prediction: Option<&Lockstep>) -> Self {
+        let recomputed = recomputed(function, flow, prediction);
+        let (mut homes, mut readers) = (SecondaryMap::new(), SecondaryMap::<Value, Vec<usize>>::new());
+        for node in 0..flow.nodes.len() {
+            flow.definitions(function, node)
+                .filter(|&it| !recomputed.contains(it))
+                .for_each(|it| homes[it] = Some(node));
+            for value in function.uses_in(flow.nodes[node].block) {
+                if homes[value].is_some_and(|home| home != node) {
+                    readers[value].push(node);
                 }
-                writers[register].push(id);
             }
         }
-        match block.end {
-            End::Branch(guard, _) => read(guard.register, &writers),
-            End::Table(index, _) | End::Suspend(index, _) => {
-                function.body[index].reads().for_each(|register| read(register, &writers));
+        let mut live = vec![Vec::new(); heads.iter().flatten().count()];
+        if live.len() > 1 {
+            let predecessors = predecessors(&flow.nodes.iter().map(|node| node.targets.clone()).collect::<Vec<_>>());
+            // The last value that each node was found to need.
+            let mut needs = vec![None; flow.nodes.len()];
+            for (value, pending) in readers.iter_mut() {
+                while let Some(node) = pending.pop() {
+                    if homes[value] != Some(node) && needs[node].replace(value) != Some(value) {
+                        heads[node].into_iter().for_each(|region| live[region].push(value));
+                        pending.extend(&predecessors[node]);
+                    }
+                }
             }
-            _ => {}
         }
+        // The parameters of a head arrive in cells too, except those of the function itself.
+        for (node, region) in flow.nodes.iter().zip(heads).skip(1).filter_map(|(node, head)| Some((node, (*head)?))) {
+            live[region].extend(&function.blocks[node.block].parameters);
+            live[region].sort_unstable();
+        }
+        Self { live, recomputed }
     }
+}
 
-    let predecessors = predecessors(&blocks.iter().map(|block| block.end.targets().to_vec()).collect::<Vec<_>>());
-    let mut earliest = vec![blocks.len(); function.registers.len()];
-    for (block, floor) in blocks.iter().zip(floors(blocks)) {
-        for register in block.writers().flat_map(|index| function.body[index].writes()) {
-            earliest[register] = earliest[register].min(floor);
+fn recomputed(function: &Function, flow: &Flow, prediction: Option<&Lockstep>) -> EntitySet<Value> {
+    let (mut costs, mut recomputed) = (SecondaryMap::new(), EntitySet::new());
+    for inst in flow.nodes.iter().flat_map(|node| function.insts_of(node.block)) {
+        let is_slow =
+            matches!(inst.op, Op::Evaluate(_) | Op::Float(..) | Op::Binary(Binary::Div { .. } | Binary::Rem { .. }));
+        let cost_of = |&value: &Value| function.as_constant(value).map_or(costs[value], |_| Some(0));
+        let Some(below) =
+            inst.arguments.iter().map(cost_of).sum::<Option<u32>>().filter(|_| inst.op.is_pure() && !is_slow)
+        else {
+            continue;
+        };
+        let value = inst.results[0];
+        let is_linear = prediction.is_some_and(|it| it.shape(value) != Shape::Varying);
+        if below < if is_linear { MAX_LINEAR_COST } else { MAX_VARYING_COST } {
+            costs[value] = Some(below + 1);
+            recomputed.insert(value);
         }
     }
-    let mut unset = vec![false; function.registers.len()];
-    // The last register that each block was found to need, and to write.
-    let (mut needs, mut writes) = (vec![None; blocks.len()], vec![None; blocks.len()]);
-    for (register, mut pending) in readers.into_iter().enumerate() {
-        writers[register].iter().for_each(|&block| writes[block] = Some(register));
-        while let Some(block) = pending.pop() {
-            if block < earliest[register] {
-                unset[register] = true;
-            } else if needs[block].replace(register) != Some(register) {
-                heads[block].into_iter().for_each(|region| regions[region].live.push(register));
-                pending.extend(predecessors[block].iter().filter(|&&from| writes[from] != Some(register)));
-            }
-        }
-    }
-    unset
+    recomputed
 }

@@ -1,30 +1,33 @@
-//! Decides how a module runs, before any machine code exists. It reads the IR and calls nothing else.
+//! Decides how a kernel runs, before any machine code exists.
 //!
 //! A block's threads share one host thread. Each function is cut into *regions* at the places where a thread may have
 //! to wait for others: barriers, warp instructions, calls, and polls of memory. A region becomes one host function
-//! with a loop over threads, and a register that outlives it has a *slot*, an array with an element for each thread.
+//! with a loop over threads, and a value that outlives it has a *cell*, an array with an element for each thread.
 //! So a barrier costs the end of one loop and the start of the next, and no thread needs a host stack.
 
 mod calls;
-mod classes;
-mod flow;
-mod graph;
+mod cells;
+mod extract;
+mod heads;
 mod liveness;
-mod regions;
-mod slots;
-mod strides;
+mod stops;
+mod vectors;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
-use cuvee_ptx::Space;
-use cuvee_ptx::ir::{self, BarrierOp, FunctionId, Op, Operand, Register, VariableId, WarpOp};
-use cuvee_ptx::syntax::Layout;
+use cuvee_ptx::ir::{BarrierOp, FunctionId, WarpOp};
+use cuvee_ptx::matrix;
+use cuvee_ssa::analysis::{Dominators, Lockstep, Loops};
+use cuvee_ssa::{Function, Op, Program, SharedLayout};
 
 pub use calls::CallGraph;
-pub use flow::{Block, BlockId, End, Start};
-pub use regions::Region;
+pub use extract::{Linkage, Region};
+pub use vectors::lockstep;
 
-/// Where a thread goes on from: the index of a region in the whole module. Threads at a lower point run first,
+use self::stops::{Flow, Start};
+use crate::runtime::LANES;
+
+/// Where a thread goes on from: the index of a region among all of the kernel's. Threads at a lower point run first,
 /// which brings those that diverged together again.
 pub type Point = u32;
 
@@ -40,145 +43,102 @@ pub enum Wait {
     Turn,
     ActiveMask,
     Warp(WarpOp),
+    Matrix(matrix::Instruction),
     /// With the barrier's number and thread count, if both are constants.
     Barrier(BarrierOp, Option<(u32, u32)>),
 }
 
 pub struct Plan {
-    pub functions: Vec<FunctionPlan>,
+    pub functions: BTreeMap<FunctionId, FunctionPlan>,
+    pub kernel: FunctionId,
+    pub indirect_targets: Vec<FunctionId>,
+    pub shared: SharedLayout,
     pub calls: CallGraph,
     /// The function and region of each point after [`EXITED`].
     pub points: Vec<(FunctionId, usize)>,
-    pub slots: slots::Pools,
+    /// The bytes of all cells after the arena's own.
+    pub cell_bytes: u64,
     /// The alignment of every frame.
     pub frame_align: u32,
-    /// The shared variables that a `.func` names. Their offsets differ between kernels, so they come from a table.
-    pub shared_table: Vec<VariableId>,
 }
 
 pub struct FunctionPlan {
-    /// The first is the entry.
-    pub blocks: Vec<Block>,
-    pub regions: Vec<Region>,
-    /// The region that each block heads, if it heads one.
-    pub heads: Vec<Option<usize>>,
+    pub function: Function,
     pub first_point: Point,
-    /// Whether each register is best kept as a float.
-    pub floats: Vec<bool>,
-    /// Whether each register can be read before it is written.
-    pub unset: Vec<bool>,
-    slots: slots::FunctionSlots,
-    pub shared: SharedLayout,
-}
-
-/// A kernel's static shared memory. It is empty for a `.func`.
-#[derive(Default)]
-pub struct SharedLayout {
-    pub offsets: HashMap<VariableId, u64>,
-    pub static_bytes: u64,
-    pub dynamic_offset: u64,
+    flow: Flow,
+    /// The nodes of each region, its head first.
+    regions: Vec<Vec<usize>>,
+    /// The region that each node heads, if it heads one.
+    heads: Vec<Option<usize>>,
+    /// How each value would vary if the threads never stopped. A region checks what it takes from here.
+    prediction: Option<Lockstep>,
+    liveness: liveness::Liveness,
+    cells: cells::Cells,
 }
 
 impl Plan {
-    pub fn new(module: &ir::Module) -> Self {
-        let calls = CallGraph::new(module);
-        let shared: Vec<_> = module.functions.iter().map(|function| shared_variables(module, function)).collect();
-        let mut functions = Vec::new();
-        for (id, function) in module.functions.iter().enumerate() {
-            let blocks = flow::blocks(function, id, &calls);
-            let (mut regions, heads) = regions::split(function, &blocks);
-            let unset = liveness::fill(function, &blocks, &heads, &mut regions);
-            let slots = slots::FunctionSlots::new(function, &regions);
-            let mut layout = SharedLayout::default();
-            if function.kernel.is_some() {
-                layout = SharedLayout::new(module, calls.reachable(id).flat_map(|reached| &shared[reached]));
-            }
-            let floats = classes::floats(function);
-            functions.push(FunctionPlan {
-                blocks,
-                regions,
-                heads,
-                first_point: EXITED,
-                floats,
-                unset,
-                slots,
-                shared: layout,
-            });
-        }
-        let slots = slots::Pools::new(&mut functions, &calls);
+    pub fn new(program: Program, wants_vectors: bool) -> Self {
+        let calls = CallGraph::new(&program);
+        let mut cell_bytes = cells::word_bytes(program.functions.values());
+        let mut plan_function = |(id, mut function): (FunctionId, Function)| {
+            let prediction = if wants_vectors && id == program.kernel { predict(&function) } else { None };
+            let flow = stops::cut(&mut function, id, &calls);
+            let (regions, heads) = heads::split(&flow.nodes);
+            let liveness = liveness::Liveness::new(&function, &flow, &heads, prediction.as_ref());
+            let cells = cells::Cells::new(&function, &flow, &regions, &liveness.live, &mut cell_bytes);
+            (id, FunctionPlan { function, first_point: EXITED, flow, regions, heads, prediction, liveness, cells })
+        };
+        let mut functions: BTreeMap<_, _> = program.functions.into_iter().map(&mut plan_function).collect();
 
         // Callees come first, so that every thread is back from a call before any goes on.
         let mut points = Vec::new();
-        for id in calls.callers_first().rev() {
-            functions[id].first_point = points.len() as Point + 1;
-            points.extend((0..functions[id].regions.len()).map(|region| (id, region)));
+        for id in calls.callees_first() {
+            functions.entry(id).and_modify(|own| {
+                own.first_point = points.len() as Point + 1;
+                points.extend((0..own.regions.len()).map(|region| (id, region)));
+            });
         }
-        let in_callees = module.functions.iter().zip(shared).filter(|(function, _)| function.kernel.is_none());
-        let mut shared_table: Vec<_> = in_callees.flat_map(|(_, variables)| variables).collect();
-        shared_table.sort_unstable();
-        shared_table.dedup();
-        let frame_align = module.functions.iter().map(|function| function.frame_align).max().unwrap_or(1);
-        Self { functions, calls, points, slots, frame_align, shared_table }
+        let frame_align = functions.values().map(|own| own.function.frame_align).max().unwrap_or(1);
+        let Program { kernel, indirect_targets, shared, .. } = program;
+        Self { functions, kernel, indirect_targets, shared, calls, points, cell_bytes, frame_align }
     }
 
-    /// The offset of a register's slot from the first slot.
-    pub fn slot(&self, function: FunctionId, register: Register) -> u64 {
-        self.slots.offset(&self.functions[function].slots, register)
-    }
-}
-
-impl FunctionPlan {
-    pub fn point(&self, region: usize) -> Point {
-        self.first_point + region as Point
+    /// The bytes from one thread's stack to the next one's. An odd number of cache lines apart, they do not compete for
+    /// the same sets.
+    pub fn stack_stride(&self) -> u32 {
+        let align = self.frame_align.max(64);
+        (self.calls.stack_bytes(self.kernel, self.frame_align).div_ceil(align) | 1) * align
     }
 
-    /// What threads wait for before `region`, and the line that makes them.
-    pub fn wait(&self, function: &ir::Function, region: usize) -> (Wait, u32) {
-        let index = match self.blocks[self.regions[region].head()].start {
+    /// A thread's stack is the one whose number is its own, masked with this. Where each group of threads ends before
+    /// the next starts, all groups can use the same stacks.
+    pub fn stack_mask(&self) -> u32 {
+        if self.points.len() == 1 { LANES as u32 - 1 } else { u32::MAX }
+    }
+
+    /// What threads wait for before a point, and the line that makes them.
+    pub fn wait(&self, point: Point) -> (Wait, u32) {
+        let (id, region) = self.points[point as usize - 1];
+        let FunctionPlan { function, flow, regions, .. } = &self.functions[&id];
+        let inst = match flow.nodes[regions[region][0]].start {
             Start::Plain | Start::Entry | Start::InStep => return (Wait::Nothing, function.line),
             Start::Turn => return (Wait::Turn, function.line),
-            Start::After(index) => index,
+            Start::After(inst) => &function.insts[inst],
         };
-        let instruction = &function.body[index];
-        let wait = match (&instruction.op, &instruction.arguments[..]) {
-            (Op::Barrier(op), [Operand::Immediate(number), Operand::Immediate(count), ..]) => {
-                Wait::Barrier(*op, Some((*number as u32, *count as u32)))
-            }
-            (Op::Barrier(op), _) => Wait::Barrier(*op, None),
-            (Op::Warp(op), _) => Wait::Warp(*op),
-            (Op::ActiveMask, _) => Wait::ActiveMask,
+        let constant = |index: usize| function.as_constant(inst.arguments[index]).map(|bits| bits as u32);
+        let wait = match inst.op {
+            Op::Barrier { op, .. } => Wait::Barrier(op, constant(0).zip(constant(1))),
+            Op::Warp(op) => Wait::Warp(op),
+            Op::Matrix(form) => Wait::Matrix(form),
+            Op::ActiveMask => Wait::ActiveMask,
             _ => Wait::Nothing,
         };
-        (wait, instruction.line)
+        (wait, inst.line)
     }
 }
 
-fn shared_variables(module: &ir::Module, function: &ir::Function) -> Vec<VariableId> {
-    let arguments = function.body.iter().flat_map(|instruction| &instruction.arguments);
-    let shared = |argument: &Operand| match *argument {
-        Operand::Variable(id, _) if module.variables[id].space == Space::Shared => Some(id),
-        _ => None,
-    };
-    let mut variables: Vec<_> = arguments.filter_map(shared).collect();
-    variables.sort_unstable();
-    variables.dedup();
-    variables
-}
-
-impl SharedLayout {
-    fn new<'v>(module: &ir::Module, used: impl Iterator<Item = &'v VariableId>) -> Self {
-        let mut used: Vec<_> = used.copied().collect();
-        used.sort_unstable_by_key(|&id| module.variables[id].position);
-        used.dedup();
-        let (dynamic, fixed): (Vec<_>, Vec<_>) = used.into_iter().partition(|&id| module.variables[id].dynamic);
-        let mut layout = Layout::default();
-        let place = |id: VariableId| (id, layout.place(module.variables[id].size, module.variables[id].align));
-        let mut offsets: HashMap<_, _> = fixed.into_iter().map(place).collect();
-        let static_bytes = layout.size;
-        // Programs cast dynamic shared memory to vector types whatever it is declared as.
-        let align = dynamic.iter().map(|&id| module.variables[id].align.max(16)).max().unwrap_or(1);
-        let dynamic_offset = layout.place(0, align);
-        offsets.extend(dynamic.into_iter().map(|id| (id, dynamic_offset)));
-        Self { offsets, static_bytes, dynamic_offset }
-    }
+fn predict(function: &Function) -> Option<Lockstep> {
+    let tree = Dominators::new(function);
+    let loops = Loops::new(function, &tree)?;
+    Lockstep::new(function, &tree, &loops, LANES as u32, &|_| cuvee_ssa::analysis::Shape::Varying)
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use cuvee_ptx::limits::MAX_PARAMETER_BYTES;
 
+use super::{FIRST_RESULT_ROW, Row};
 use crate::{MAX_BLOCK_THREADS, MAX_SHARED_BYTES};
 
 /// The length of an array with an element for each thread. The padding spreads such arrays over the cache's sets.
@@ -15,7 +16,9 @@ pub const CACHE_WAYS: usize = 64;
 /// Accesses are of 1 to 32 bytes.
 pub const CACHE_ENTRIES: usize = 6 * CACHE_WAYS;
 
+/// A cell of 32-bit values.
 type PerThread = [u32; PADDED_THREADS];
+pub const WORD_CELL_BYTES: usize = size_of::<PerThread>();
 
 /// The range that an instruction last used, counted in accesses of its size. A count of 0 matches nothing.
 #[derive(Clone, Copy, Default)]
@@ -26,50 +29,43 @@ pub struct CacheEntry {
     pub count: u64,
 }
 
-/// Where generated code reports a fault.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub struct FaultRecord {
-    /// An encoded [`Site`](super::Site), or 0 while all is well.
-    pub site: u64,
-    pub address: u64,
-    pub thread: u64,
-}
-
 #[repr(C, align(4096))]
 pub struct Aligned<T>(pub T);
 
-/// Generated code reaches everything from one pointer to this. The register slots follow it in memory.
+/// Generated code reaches everything from one pointer to this. The kernel's own cells follow it in memory.
 /// All zeros is a valid value.
 #[repr(C)]
 pub struct Arena {
-    pub fault: FaultRecord,
+    /// Not 0 once a callout has recorded a fault with the host.
+    pub has_faulted: u32,
     pub block_id: [u32; 3],
     pub block_size: [u32; 3],
     pub grid_size: [u32; 3],
     pub grid_id: u64,
     pub processor_id: u32,
     pub processor_count: u32,
-    pub argument_bytes: u32,
     /// Static and dynamic together.
     pub shared_bytes: u32,
     pub dynamic_shared_bytes: u32,
-    pub shared_table: *const u32,
+    /// See [`Code::trampoline`](crate::codegen::Code::trampoline).
+    pub trampoline: u64,
     /// Set when the launch must end early.
     pub stop: *const AtomicBool,
     /// The block's [`Host`](super::services::Host).
     pub host: *mut c_void,
 
-    /// Thread `t` has `stack_bytes` at `stacks + t * stack_stride`. A `.local` address is an offset in them.
+    /// The first thread's stack. A `.local` address is an offset in a thread's own.
     pub stacks: u64,
-    pub stack_stride: u64,
     pub stack_bytes: u32,
-    /// Likewise for the control stacks.
+    /// Thread `t` has a control stack of `control_bytes` at `controls + t * control_stride`.
     pub control_bytes: u32,
     pub controls: u64,
     pub control_stride: u64,
 
     pub cache: [CacheEntry; CACHE_ENTRIES],
+
+    /// A callout's operands, then its results. They also align the cells below for vector code.
+    pub rows: [Row; 2 * FIRST_RESULT_ROW],
 
     pub thread_id: [PerThread; 3],
     /// The point that each thread goes to, after a region with several ways out.
@@ -81,7 +77,7 @@ pub struct Arena {
 
     /// The operands of the barrier or warp instruction that a thread waits at: its value or predicate.
     pub value: PerThread,
-    /// The thread that a shuffle reads, the upper half of a 64-bit value, or a barrier's number.
+    /// The lane that a shuffle reads, the upper half of a 64-bit value, or a barrier's number.
     pub second: PerThread,
     /// The member mask, or a barrier's thread count.
     pub members: PerThread,
@@ -90,6 +86,6 @@ pub struct Arena {
     pub result_flag: PerThread,
 
     pub arguments: Aligned<[u8; MAX_PARAMETER_BYTES as usize]>,
-    /// With room for aligning the dynamic part.
+    /// With room for the reserved area, and for aligning the dynamic part.
     pub shared: Aligned<[u8; MAX_SHARED_BYTES as usize + 4096]>,
 }

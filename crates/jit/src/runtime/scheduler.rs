@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cuvee_ptx::ir::BarrierOp;
 
 use super::barrier::{self, Barriers, Request};
+use super::matrix::{Scratch, Words};
 use super::threads::{Groups, Threads, WARP_SIZE, bits};
-use super::{Arena, Step, warp};
+use super::{Arena, LANES, Program, Step, WORD_CELL_BYTES, warp};
 use crate::plan::{Point, Wait};
 
 /// How often a block's threads may poll memory before the worker looks at its other blocks.
@@ -26,7 +27,7 @@ pub enum Progress {
 }
 
 pub enum Failure {
-    /// The arena has the record.
+    /// The host has the record.
     Faulted,
     Stuck {
         line: u32,
@@ -35,18 +36,19 @@ pub enum Failure {
     },
 }
 
-/// A compiled module and the arena of one block.
+/// A compiled kernel and the arena of one block.
 pub struct Machine<'a> {
     arena: *mut Arena,
+    cell_bytes: usize,
     steps: &'a [Step],
     stop: &'a AtomicBool,
 }
 
 impl<'a> Machine<'a> {
     /// # Safety
-    /// `arena` must be set up for the module that `steps` belongs to, and used by nothing else while this lives.
-    pub unsafe fn new(arena: *mut Arena, steps: &'a [Step], stop: &'a AtomicBool) -> Self {
-        Self { arena, steps, stop }
+    /// `arena` must be set up for `program`, and used by nothing else while this lives.
+    pub unsafe fn new(arena: *mut Arena, program: &'a Program, stop: &'a AtomicBool) -> Self {
+        Self { arena, cell_bytes: program.cell_bytes as usize, steps: &program.code.steps, stop }
     }
 
     fn arena(&mut self) -> &mut Arena {
@@ -54,11 +56,25 @@ impl<'a> Machine<'a> {
         unsafe { &mut *self.arena }
     }
 
-    fn run(&mut self, step: &Step, threads: Range<usize>) -> Result<(), Failure> {
-        // SAFETY: the arena suits this code, by the contract of `new`, and the scheduler runs a thread only at the
-        // point that its last region sent it to.
-        unsafe { (step.code)(self.arena, threads.start as u64, threads.end as u64) };
-        if self.arena().fault.site == 0 { Ok(()) } else { Err(Failure::Faulted) }
+    /// The cells after the arena, of which the first are the words.
+    fn words(&mut self) -> &mut Words {
+        // SAFETY: an arena that is set up for the program has its cells after it, and `new` has the only access.
+        unsafe { std::slice::from_raw_parts_mut(self.arena.add(1).cast(), self.cell_bytes / WORD_CELL_BYTES) }
+    }
+
+    /// Runs a region for a set of threads that is not empty.
+    fn run(&mut self, step: &Step, threads: &Threads) -> Result<(), Failure> {
+        let mut call = |Range { start, end }: Range<usize>| {
+            // SAFETY: the arena suits this code, by the contract of `new`, and the scheduler runs a thread only at the
+            // point that its last region sent it to.
+            unsafe { (step.code)(self.arena, start as u64, end as u64, threads.all_lanes().as_ptr()) };
+            if self.arena().has_faulted == 0 { Ok(()) } else { Err(Failure::Faulted) }
+        };
+        if step.in_vectors {
+            let Range { start, end } = threads.extent();
+            return call(start - start % LANES..end);
+        }
+        threads.stretches().try_for_each(call)
     }
 
     fn is_stopped(&self) -> bool {
@@ -81,6 +97,7 @@ pub struct Scheduler {
     /// Spare room for sorting threads by their next point.
     parting: Groups,
     turns: u32,
+    matrices: Scratch,
 }
 
 impl Scheduler {
@@ -136,7 +153,11 @@ impl Scheduler {
     /// Runs the first `count` threads, which are all that live, through one region.
     fn run_together(&mut self, machine: &mut Machine<'_>, point: Point, count: usize) -> Result<(), Failure> {
         let step = &machine.steps[point as usize];
-        machine.run(step, 0..count)?;
+        machine.run(step, &self.alive)?;
+        // Code that is stopped leaves at once, and has not said where its threads go.
+        if machine.is_stopped() {
+            return Ok(());
+        }
         let Some(next) = step.next.or_else(|| common(&machine.arena().next[..count])) else {
             self.part(machine, &self.alive.clone());
             return Ok(());
@@ -146,6 +167,9 @@ impl Scheduler {
             Wait::Turn => self.turns += 1,
             Wait::ActiveMask => give_active_masks(machine.arena(), &self.alive),
             Wait::Warp(op) => warp::execute_all(machine.arena(), op, count),
+            Wait::Matrix(_) => {
+                bits(self.alive.warps()).for_each(|warp| self.exchange(machine, next, warp, self.alive.lanes(warp)))
+            }
             Wait::Barrier(BarrierOp::Sync, Some((_, 0))) => {}
             Wait::Barrier(op, Some((_, 0))) => barrier::reduce(machine.arena(), op, &self.alive, self.alive.warps()),
             Wait::Exited => {
@@ -163,8 +187,9 @@ impl Scheduler {
 
     fn run_group(&mut self, machine: &mut Machine<'_>, point: Point, threads: &Threads) -> Result<(), Failure> {
         let step = &machine.steps[point as usize];
-        threads.stretches().try_for_each(|stretch| machine.run(step, stretch))?;
+        machine.run(step, threads)?;
         match step.next {
+            _ if machine.is_stopped() => {}
             Some(next) => self.arrive(machine, next, threads),
             None => self.part(machine, threads),
         }
@@ -193,7 +218,7 @@ impl Scheduler {
             Wait::Nothing | Wait::ActiveMask => self.runnable.add(point, threads),
             Wait::Turn => self.polling.add(point, threads),
             Wait::Barrier(..) => self.barriers.groups.add(point, threads),
-            Wait::Warp(_) => {
+            Wait::Warp(_) | Wait::Matrix(_) => {
                 self.at_warp_instruction.add(point, threads);
                 self.changed_warps |= threads.warps();
             }
@@ -209,16 +234,26 @@ impl Scheduler {
     fn settle_warps(&mut self, machine: &mut Machine<'_>) {
         let steps = machine.steps;
         for warp in bits(std::mem::take(&mut self.changed_warps)) {
-            let (waiting, alive) = (&mut self.at_warp_instruction, self.alive.lanes(warp));
-            let mut rest = waiting.lanes(warp, |_| true);
-            while let Some(point) = waiting.point_of_any(warp, rest) {
-                let wait @ Wait::Warp(op) = steps[point as usize].wait else { break };
-                let lanes = waiting.lanes(warp, |other| steps[other as usize].wait == wait);
-                let ready = warp::ready_lanes(machine.arena(), warp, lanes, alive);
-                warp::execute(machine.arena(), op, warp, ready);
-                waiting.move_lanes(warp, ready, &mut self.runnable);
+            let mut rest = self.at_warp_instruction.lanes(warp, |_| true);
+            while let Some(point) = self.at_warp_instruction.point_of_any(warp, rest) {
+                let wait = steps[point as usize].wait;
+                let lanes = self.at_warp_instruction.lanes(warp, |other| steps[other as usize].wait == wait);
+                let ready = warp::ready_lanes(machine.arena(), warp, lanes, self.alive.lanes(warp));
+                match wait {
+                    _ if ready == 0 => {}
+                    Wait::Warp(op) => warp::execute(machine.arena(), op, warp, ready),
+                    _ => self.exchange(machine, point, warp, ready),
+                }
+                self.at_warp_instruction.move_lanes(warp, ready, &mut self.runnable);
                 rest &= !lanes;
             }
+        }
+    }
+
+    /// Completes the matrix instruction before a point.
+    fn exchange(&mut self, machine: &mut Machine<'_>, point: Point, warp: usize, lanes: u32) {
+        if let Some(exchange) = &machine.steps[point as usize].exchange {
+            exchange.run(machine.words(), warp, lanes, &mut self.matrices);
         }
     }
 

@@ -1,19 +1,16 @@
-//! The functions of the runtime that generated code calls.
+//! The thread that calls the runtime, and the instructions that need more of it than arithmetic or an access.
 //!
-//! An instruction that needs more than arithmetic is a [`Service`]. It gets the launch, through [`Caller`], and can
-//! end it with a fault.
+//! Such an instruction is a [`Service`]. It gets the launch, through [`Caller`], and can end it with a fault.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::time::Instant;
 
 use cuvee_ptx::Space;
 use cuvee_ptx::ir::{Builtin, ImageOp};
 
-use super::arena::{CACHE_ENTRIES, FaultRecord};
-use super::{Arena, CacheEntry, Site, printf};
-use crate::memory::Held;
-use crate::{FaultKind, Launch, Owner};
+use super::arena::CACHE_ENTRIES;
+use super::{Arena, CacheEntry, Run, printf};
+use crate::{FaultKind, Owner};
 
 /// The longest string that a kernel can print.
 const MAX_STRING_BYTES: u64 = 1 << 20;
@@ -22,7 +19,7 @@ const MAX_STRING_BYTES: u64 = 1 << 20;
 pub struct Holds {
     owners: Vec<Option<Owner>>,
     /// The entries that are filled.
-    filled: Vec<u16>,
+    filled: Vec<usize>,
     images: crate::image::InUse,
 }
 
@@ -33,9 +30,14 @@ impl Default for Holds {
 }
 
 impl Holds {
+    pub fn keep(&mut self, entry: usize, was_empty: bool, owner: Option<Owner>) {
+        self.filled.extend(was_empty.then_some(entry));
+        self.owners[entry] = owner;
+    }
+
     pub fn release(&mut self, cache: &mut [CacheEntry]) {
         self.images.clear();
-        for entry in self.filled.drain(..).map(usize::from) {
+        for entry in self.filled.drain(..) {
             (cache[entry], self.owners[entry]) = (CacheEntry::default(), None);
         }
     }
@@ -43,43 +45,30 @@ impl Holds {
 
 /// The side of a running block that generated code cannot see into.
 pub struct Host<'a> {
-    pub launch: &'a Launch<'a>,
+    pub run: &'a Run<'a>,
     pub holds: &'a mut Holds,
-    pub failure: Option<Failure>,
+    /// The first fault, with its line and its thread.
+    pub failure: Option<(u32, usize, Failure)>,
 }
 
 pub type Failure = (FaultKind, String);
 
-/// The thread that calls a service.
+/// The thread that calls the runtime.
 pub struct Caller<'c, 'a> {
-    arena: &'c mut Arena,
-    host: &'c mut Host<'a>,
-    thread: usize,
+    pub(super) arena: &'c mut Arena,
+    pub(super) host: &'c mut Host<'a>,
+    pub(super) thread: usize,
 }
 
-/// Takes the instruction's arguments, and may put further results in their place.
-pub type Service = fn(&mut Caller<'_, '_>, &mut [u64]) -> Result<u64, Failure>;
+/// Takes the instruction's arguments, and gives its result.
+pub type Service = fn(&mut Caller<'_, '_>, &[u64]) -> Result<u64, Failure>;
 
 impl Caller<'_, '_> {
     /// # Safety
     /// Only generated code's own arena, during its call, may be passed.
-    unsafe fn new(arena: *mut Arena, thread: u64) -> Self {
+    pub(super) unsafe fn new(arena: *mut Arena, thread: usize) -> Self {
         // SAFETY: `Block::resume` points the arena at a live host, and the code that uses both waits for this call.
-        unsafe { Self { host: &mut *(*arena).host.cast(), arena: &mut *arena, thread: thread as usize } }
-    }
-
-    /// The stretch of valid memory that a generic address lies in.
-    fn locate(&self, address: u64, space: Space) -> Option<Held> {
-        let arena = &*self.arena;
-        let stack = if arena.stack_bytes == 0 { 0 } else { arena.stack_top[self.thread] };
-        let windows = [
-            (arena.stacks + self.thread as u64 * arena.stack_stride, stack),
-            (arena.shared.0.as_ptr() as u64, arena.shared_bytes),
-            (arena.arguments.0.as_ptr() as u64, arena.argument_bytes),
-        ];
-        let mut windows = windows.into_iter().map(|(start, size)| Held { start, size: size.into(), owner: None });
-        let window = windows.find(|window| space == Space::Generic && address.wrapping_sub(window.start) < window.size);
-        window.or_else(|| self.host.launch.memory.hold(address))
+        unsafe { Self { host: &mut *(*arena).host.cast(), arena: &mut *arena, thread } }
     }
 
     /// Reads up to `limit` bytes, or until `is_end` accepts one. These reads are checked whatever the options.
@@ -90,7 +79,7 @@ impl Caller<'_, '_> {
         let bytes = (address..address + room.min(limit)).map(|at| unsafe { (at as *const u8).read_volatile() });
         let bytes: Vec<_> = bytes.take_while(|byte| !is_end(*byte)).collect();
         if bytes.len() as u64 == room && room < limit {
-            let context = self.host.launch.memory.describe(address, room + 1);
+            let context = self.host.run.launch.memory.describe(address, room + 1);
             return Err((
                 FaultKind::IllegalAddress,
                 format!("out-of-bounds text or argument at {address:#x}: {context}"),
@@ -110,83 +99,40 @@ impl Caller<'_, '_> {
     }
 
     pub fn use_image(&mut self, op: ImageOp, words: &mut [u64]) -> Result<(), Failure> {
-        self.host.holds.images.run(self.host.launch.memory, op, words)
+        self.host.holds.images.run(self.host.run.launch.memory, op, words)
     }
 
-    fn fail(&mut self, site: u64, address: u64) {
-        self.arena.fault = FaultRecord { site, address, thread: self.thread as u64 };
+    /// Runs an instruction for as many of `lanes` as can share the work, and returns the others.
+    pub fn use_image_together(&mut self, op: ImageOp, lanes: u32) -> u32 {
+        self.host.holds.images.run_together(self.host.run.launch.memory, op, &mut self.arena.rows, lanes)
     }
-}
 
-/// Checks an access that missed its cache entry. It fills the entry, or records a fault.
-///
-/// # Safety
-/// Only generated code may call it, with its own arena.
-pub unsafe extern "C" fn check_access(arena: *mut Arena, thread: u64, encoded_site: u64, address: u64) {
-    // SAFETY: this function's contract is the same.
-    let mut caller = unsafe { Caller::new(arena, thread) };
-    let site = Site::decode(encoded_site);
-    let bytes = site.bytes();
-    let held = caller.locate(address, site.space);
-    let Some(held) = held.filter(|held| address.is_multiple_of(bytes) && bytes <= held.start + held.size - address)
-    else {
-        return caller.fail(encoded_site, address);
-    };
-    let start = held.start.next_multiple_of(bytes);
-    let entry = &mut caller.arena.cache[usize::from(site.cache_entry)];
-    if entry.count == 0 {
-        caller.host.holds.filled.push(site.cache_entry);
+    pub(super) fn fail(&mut self, line: u32, failure: Failure) {
+        self.host.failure.get_or_insert((line, self.thread, failure));
+        self.arena.has_faulted = 1;
     }
-    *entry = CacheEntry { start, count: (held.start + held.size - start) >> site.size_log2 };
-    caller.host.holds.owners[usize::from(site.cache_entry)] = held.owner;
-}
-
-/// Runs a service, and records its fault if it has one.
-///
-/// # Safety
-/// Only generated code may call it, with its own arena, the address of a [`Service`], and `count` arguments.
-pub unsafe extern "C" fn call(
-    arena: *mut Arena,
-    thread: u64,
-    site: u64,
-    service: *const (),
-    arguments: *mut u64,
-    count: usize,
-) -> u64 {
-    // SAFETY: each of the three follows from this function's contract.
-    let (mut caller, service, arguments) = unsafe {
-        let service = std::mem::transmute::<*const (), Service>(service);
-        (Caller::new(arena, thread), service, std::slice::from_raw_parts_mut(arguments, count))
-    };
-    let outcome = catch_unwind(AssertUnwindSafe(|| service(&mut caller, arguments)));
-    let outcome = outcome.unwrap_or_else(|_| Err((FaultKind::Trap, "the runtime panicked in a call".to_owned())));
-    outcome.unwrap_or_else(|failure| {
-        caller.host.failure = Some(failure);
-        caller.fail(site, 0);
-        0
-    })
 }
 
 pub fn builtin(builtin: Builtin) -> Service {
     match builtin {
         Builtin::Print => print,
-        Builtin::Malloc => |caller, arguments| Ok(caller.host.launch.memory.allocate(arguments[0]).unwrap_or(0)),
+        Builtin::Malloc => |caller, arguments| Ok(caller.host.run.launch.memory.allocate(arguments[0]).unwrap_or(0)),
         Builtin::Free => free,
         Builtin::AssertFail => assert_fail,
     }
 }
 
-fn print(caller: &mut Caller<'_, '_>, arguments: &mut [u64]) -> Result<u64, Failure> {
+fn print(caller: &mut Caller<'_, '_>, arguments: &[u64]) -> Result<u64, Failure> {
     if arguments[0] == 0 {
         return Ok(u64::MAX);
     }
     let (text, count) = printf::format(caller, &caller.read_string(arguments[0], None)?, arguments[1])?;
-    (caller.host.launch.print)(&text);
+    (caller.host.run.launch.print)(&text);
     Ok(count)
 }
 
-fn free(caller: &mut Caller<'_, '_>, arguments: &mut [u64]) -> Result<u64, Failure> {
-    let (address, memory) = (arguments[0], caller.host.launch.memory);
+fn free(caller: &mut Caller<'_, '_>, arguments: &[u64]) -> Result<u64, Failure> {
+    let (address, memory) = (arguments[0], caller.host.run.launch.memory);
     if address != 0 && !memory.free(address) {
         let detail =
             format!("`free` of {address:#x}, which is no live block from `malloc`: {}", memory.describe(address, 0));
@@ -197,21 +143,21 @@ fn free(caller: &mut Caller<'_, '_>, arguments: &mut [u64]) -> Result<u64, Failu
     Ok(0)
 }
 
-fn assert_fail(caller: &mut Caller<'_, '_>, arguments: &mut [u64]) -> Result<u64, Failure> {
+fn assert_fail(caller: &mut Caller<'_, '_>, arguments: &[u64]) -> Result<u64, Failure> {
     let text = |address| String::from_utf8_lossy(&caller.read_string(address, None).unwrap_or_default()).into_owned();
     let (condition, file, line, function) = (text(arguments[0]), text(arguments[1]), arguments[2], text(arguments[3]));
     Err((FaultKind::Assert, format!("{file}:{line}: {function}: assertion `{condition}` failed")))
 }
 
 /// Nanoseconds, for `%clock64` and `%globaltimer` alike.
-pub extern "C" fn clock() -> u64 {
+pub fn clock(_: &mut Caller<'_, '_>, _: &[u64]) -> Result<u64, Failure> {
     static START: OnceLock<Instant> = OnceLock::new();
-    START.get_or_init(Instant::now).elapsed().as_nanos() as u64
+    Ok(START.get_or_init(Instant::now).elapsed().as_nanos() as u64)
 }
 
 /// `nanosleep` may sleep for any time up to twice what it is asked. Short ones are back-offs of a single thread, and
 /// the block's other threads share this host thread, so only the first thread sleeps, and only for long ones.
-pub fn sleep(caller: &mut Caller<'_, '_>, arguments: &mut [u64]) -> Result<u64, Failure> {
+pub fn sleep(caller: &mut Caller<'_, '_>, arguments: &[u64]) -> Result<u64, Failure> {
     if caller.thread == 0 && arguments[0] >= 50_000 {
         std::thread::sleep(std::time::Duration::from_nanos(arguments[0].min(1_000_000)));
     }

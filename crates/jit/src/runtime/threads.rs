@@ -47,6 +47,17 @@ impl Threads {
         self.lanes[warp]
     }
 
+    /// A bit for each thread of the block, in order.
+    pub fn all_lanes(&self) -> &[u32; MAX_WARPS] {
+        &self.lanes
+    }
+
+    /// From the lowest thread to the highest. The set is not empty.
+    pub fn extent(&self) -> Range<usize> {
+        let last = self.warps.ilog2() as usize;
+        self.lowest().unwrap_or(0)..last * WARP_SIZE + self.lanes[last].ilog2() as usize + 1
+    }
+
     pub fn lowest(&self) -> Option<usize> {
         bits(self.warps).next().map(|warp| warp * WARP_SIZE + self.lanes[warp].trailing_zeros() as usize)
     }

@@ -5,7 +5,6 @@ use cuvee_ptx::ir::{Reduction, WarpOp};
 
 use super::Arena;
 use super::threads::{WARP_SIZE, bits, low_bits};
-use crate::MAX_BLOCK_THREADS;
 
 /// The lanes of `warp` for which `holds` is true of their element.
 pub fn lanes_where(elements: &[u32], warp: usize, holds: impl Fn(u32) -> bool) -> u32 {
@@ -31,7 +30,7 @@ pub fn ready_lanes(arena: &Arena, warp: usize, waiting: u32, alive: u32) -> u32 
 pub fn execute_all(arena: &mut Arena, op: WarpOp, count: usize) {
     match op {
         WarpOp::Sync => {}
-        WarpOp::Shuffle(_) => shuffle(arena, 0..count),
+        WarpOp::Shuffle(_) => shuffle_whole_warps(arena, count.div_ceil(WARP_SIZE)),
         _ => {
             for warp in 0..count.div_ceil(WARP_SIZE) {
                 execute(arena, op, warp, low_bits(count - warp * WARP_SIZE));
@@ -40,9 +39,12 @@ pub fn execute_all(arena: &mut Arena, op: WarpOp, count: usize) {
     }
 }
 
-fn shuffle(arena: &mut Arena, threads: impl Iterator<Item = usize>) {
-    for thread in threads {
-        arena.result[thread] = arena.value[(arena.second[thread] % MAX_BLOCK_THREADS) as usize];
+fn shuffle_whole_warps(arena: &mut Arena, warps: usize) {
+    let (values, sources) = (arena.value.as_chunks::<WARP_SIZE>().0, arena.second.as_chunks::<WARP_SIZE>().0);
+    for ((results, values), sources) in
+        arena.result.as_chunks_mut::<WARP_SIZE>().0.iter_mut().zip(values).zip(sources).take(warps)
+    {
+        results.iter_mut().zip(sources).for_each(|(result, &source)| *result = values[source as usize % WARP_SIZE]);
     }
 }
 
@@ -50,7 +52,12 @@ pub fn execute(arena: &mut Arena, op: WarpOp, warp: usize, lanes: u32) {
     let base = warp * WARP_SIZE;
     match op {
         WarpOp::Sync => return,
-        WarpOp::Shuffle(_) => return shuffle(arena, bits(lanes).map(|lane| base + lane)),
+        WarpOp::Shuffle(_) => {
+            for thread in bits(lanes).map(|lane| base + lane) {
+                arena.result[thread] = arena.value[base + arena.second[thread] as usize % WARP_SIZE];
+            }
+            return;
+        }
         _ => {}
     }
     let mut rest = lanes;

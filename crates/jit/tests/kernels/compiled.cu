@@ -1,6 +1,7 @@
 // Ordinary CUDA C++. Without optimisation, intrinsics stay calls and variables are reached by generic addresses.
 // regenerate: compiled.plain.ptx -arch=compute_75 -Xcicc -O0
 
+#include <cstdarg>
 #include <cstdio>
 
 struct Shape {
@@ -46,3 +47,14 @@ extern "C" __global__ void reduce_in_step(unsigned *words) {
 extern "C" __global__ void print(unsigned *) {
     printf("%5d|%-4x|%lld|%.2f|%c|%.3s|%%\n", -7, 255u, 1ll << 40, 2.5f, 'q', "abcdef");
 }
+
+static __device__ __noinline__ unsigned total(int count, ...) {
+    va_list list;
+    va_start(list, count);
+    unsigned sum = 0;
+    while (count--) sum += va_arg(list, unsigned);
+    va_end(list);
+    return sum;
+}
+
+extern "C" __global__ void variadic(unsigned* out) { out[threadIdx.x] = total(3, 3u, 4u, threadIdx.x) + total(0); }

@@ -32,6 +32,19 @@ fn a_warp_moves_in_step_through_volatile_shared_memory() {
 }
 
 #[test]
+fn a_variadic_function_finds_its_arguments() {
+    for rig in &*BUILDS {
+        assert_eq!(rig.run("variadic", 1, 8), each(8, |t| 3 + 4 + t));
+    }
+}
+
+#[test]
+fn a_tile_wider_than_a_warp_leaves_the_kernels_shared_memory_alone() {
+    let words = Rig::new(include_str!("tiles.ptx")).run("wide_tiles", 1, 128);
+    assert_eq!(words, each(128, |t| (t / 64 * 64..t / 64 * 64 + 64).sum::<u32>() + 1000 * t));
+}
+
+#[test]
 fn printf_formats_as_c_does() {
     for rig in &*BUILDS {
         rig.run("print", 1, 1);

@@ -1,7 +1,7 @@
 //! Each way in which a kernel can go wrong gives a fault that says where and why.
 
 use cuvee_jit::FaultKind::{self, IllegalAddress, InvalidLaunch, Misaligned, StackOverflow, StuckBarrier};
-use cuvee_jit::{CompileError, MemoryMap, Module, Options};
+use cuvee_jit::{CompileError, MemoryMap, Module, Options, Vectors};
 
 use crate::rig::{Rig, kernel};
 
@@ -12,15 +12,28 @@ const DECLARATIONS: &str = ".shared .align 8 .u32 tile[8]; .const .u32 table[2];
     .func endless() { call endless; }
     .func greedy() { .local .b8 room[4000]; call greedy; }";
 
-/// Runs `body` on 64 threads, and expects this fault from this thread on the body's line.
+/// Runs `body` on 64 threads, in scalar and in vector code, and expects this fault from this thread on the body's line.
 #[track_caller]
 fn expect(body: &str, kind: FaultKind, thread: u32, words: &str) {
     let ptx = kernel(DECLARATIONS, body);
-    let fault = Rig::new(&ptx).launch("k", 1, 64, vec![0; 64]).expect_err("the kernel faults");
-    assert_eq!((fault.kind, fault.thread), (kind, [thread, 0, 0]), "{fault}");
-    assert!(fault.detail.contains(words), "{fault}");
-    let line = ptx.lines().nth(fault.line as usize - 1).unwrap();
-    assert!(line.contains(body) || line.contains(".func"), "{fault}");
+    for vectors in [Vectors::Never, Vectors::Always] {
+        let rig = Rig::with(&ptx, Options::default().with_vectors(vectors));
+        let fault = rig.launch("k", 1, 64, vec![0; 64]).expect_err("the kernel faults");
+        assert_eq!((fault.kind, fault.thread), (kind, [thread, 0, 0]), "{vectors:?}: {fault}");
+        assert!(fault.detail.contains(words), "{vectors:?}: {fault}");
+        let line = ptx.lines().nth(fault.line as usize - 1).unwrap();
+        assert!(line.contains(body) || line.contains(".func"), "{vectors:?}: {fault}");
+    }
+}
+
+#[test]
+fn only_a_thread_that_makes_an_access_is_blamed_for_it() {
+    expect("setp.ge.u32 p0, t, 13; @p0 ld.global.u32 r0, [words+256];", IllegalAddress, 13, "past the end");
+    expect("setp.ne.u32 p0, t, 60; @p0 st.global.u32 [own+16], 0;", IllegalAddress, 61, "4 bytes past the end");
+    expect("mul.lo.u32 r0, t, t; mad.wide.u32 d0, r0, 2, words; ld.u16 r0, [d0];", IllegalAddress, 12, "32 bytes past");
+    expect("setp.eq.u32 p0, t, 43; selp.u64 d0, 0, own, p0; st.u32 [d0], 0;", IllegalAddress, 43, "address 0x0");
+    expect("sub.u32 r0, 42, t; mad.wide.u32 d0, r0, 4, words; ld.u32 r0, [d0];", IllegalAddress, 43, "read of 4 bytes");
+    expect("setp.eq.u32 p0, t, 21; @p0 trap;", FaultKind::Trap, 21, "`trap`");
 }
 
 #[test]
@@ -98,14 +111,20 @@ fn a_launch_that_does_not_fit_is_refused_and_the_next_one_runs() {
 
 #[test]
 fn a_module_that_cannot_run_says_why() {
-    let refusal =
-        |ptx: String| Module::compile(&ptx, Options::default(), &MemoryMap::default()).err().expect("it is refused");
+    let load = |ptx: String| Module::load(&ptx, Options::default(), &MemoryMap::default());
+    let refusal = |ptx: String| load(ptx).err().expect("it is refused");
     assert!(
         matches!(refusal(kernel("// \u{e9}", "")), CompileError::Invalid(text) if text.starts_with("line 4, column 4"))
     );
     let huge = kernel(".shared .b8 huge[300000];", "mov.u32 r0, huge;");
     assert!(matches!(refusal(huge), CompileError::Invalid(text) if text.contains("300000 bytes of shared")));
-    assert!(
-        matches!(refusal(kernel("", "wgmma.fence.sync;")), CompileError::Unsupported(text) if text.contains("wgmma"))
-    );
+}
+
+#[test]
+fn a_kernel_that_cannot_run_is_refused_alone() {
+    let rig = Rig::new(&kernel(".entry other() { wgmma.fence.sync; }", "st.global.u32 [own], 7;"));
+    let refusal = rig.module.kernel("other").unwrap().check();
+    assert!(matches!(refusal, Err(CompileError::Unsupported(text)) if text.contains("wgmma")));
+    assert!(rig.launch("other", 1, 1, vec![0]).unwrap_err().detail.contains("wgmma"));
+    assert_eq!(rig.run("k", 1, 1), [7]);
 }

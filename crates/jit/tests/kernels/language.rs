@@ -1,6 +1,8 @@
 //! Parts of PTX that people write by hand, and that one compiler or another never does.
 
-use crate::rig::{Rig, each, kernel, run};
+use cuvee_jit::Options;
+
+use crate::rig::{Rig, each, kernel, options, run};
 
 #[test]
 fn an_inner_scope_hides_registers_and_labels() {
@@ -51,7 +53,7 @@ fn a_negative_shared_base_wraps_with_or_without_checks() {
     let body = "mov.u32 r0, tile; sub.u32 r0, r0, 8; st.shared.u32 [r0+12], 9; ld.shared.u32 r1, [tile+4];
         st.global.u32 [own], r1;";
     for bounds_checks in [false, true] {
-        let rig = Rig::with(&kernel(".shared .u32 tile[2];", body), cuvee_jit::Options { bounds_checks });
+        let rig = Rig::with(&kernel(".shared .u32 tile[2];", body), options(bounds_checks));
         assert_eq!(rig.run("k", 1, 1), [9]);
     }
 }
@@ -87,6 +89,50 @@ fn wide_registers_survive_a_barrier_and_an_atomic() {
     let body = ".reg .b128 a, b; cvt.u64.u32 d0, t; mov.b128 a, {d0, 77}; bar.sync 0;
         atom.global.exch.b128 b, [cell], a; mov.b128 {d0, d1}, b; add.u64 d0, d0, d1; st.global.u32 [own], d0;";
     assert_eq!(run(".global .align 16 .u64 cell[2] = {1, 2};", body, 1, 2), [3, 77]);
+}
+
+#[test]
+fn an_array_with_no_size_takes_the_rest_of_the_arguments() {
+    let sum = ".func (.param .b32 y) sum(.param .align 4 .b8 rest[]) {
+        .reg .b32 a, b; .local .u32 own[2]; mov.u32 a, own; st.local.u32 [a], 9; st.local.u32 [a+4], 9;
+        ld.param.b32 a, [rest]; ld.param.b32 b, [rest+4]; add.u32 a, a, b; st.param.b32 [y], a;
+    }";
+    let body = ".param .align 4 .b8 two[8]; .param .b32 y; st.param.b32 [two], 3; st.param.b32 [two+4], 4;
+        call (y), sum, (two); ld.param.b32 r0, [y]; st.u32 [own], r0;";
+    for options in [Options::default(), Options::default().unoptimized()] {
+        assert_eq!(Rig::with(&kernel(sum, body), options).run("k", 1, 1), [7]);
+    }
+}
+
+#[test]
+fn reserved_shared_memory_is_apart_from_the_kernels_own() {
+    let body =
+        "st.shared.u32 [mine], 7; mov.u32 r0, %reserved_smem_offset_begin; mov.u32 r1, %reserved_smem_offset_end;
+        clear: st.shared.u32 [r0], 0; add.u32 r0, r0, 4; setp.lt.u32 p0, r0, r1; @p0 bra clear;
+        mov.u32 r0, %reserved_smem_offset_1; st.shared.u32 [r0], 0;
+        ld.volatile.shared.u32 r0, [mine]; st.global.u32 [own], r0;";
+    assert_eq!(run(".shared .u32 mine;", body, 1, 1), [7]);
+}
+
+#[test]
+fn rare_spellings_mean_what_they_mean_to_nvidias_assembler() {
+    let labels = "list: .branchtargets L<2>; brx.idx 1, list; L0: st.u32 [own], 1; ret; L1: st.u32 [own], 2;";
+    assert_eq!(run("", labels, 1, 1), [2]);
+    assert_eq!(run("", "mov.v4.u32 {r0, r1, r2, r3}, %ntid; add.u32 r0, r0, r1; st.u32 [own], r0;", 1, 3), [4; 3]);
+    assert_eq!(run("", "mov.f32 r0, .5; add.f32 r0, r0, .25e1; st.f32 [own], r0;", 1, 1), [3f32.to_bits()]);
+    assert_eq!(run("", "mov.u32 r0, 6; st.global.u32 [own], r0 + 1;", 1, 1), [7]);
+    let no_address_size = ".version 1.4\n.target sm_13
+        .entry k(.param .u64 out) { .reg .u64 o; ld.param.u64 o, [out]; st.global.u32 [o+0], 1; exit; }";
+    assert_eq!(Rig::new(no_address_size).run("k", 1, 1), [1]);
+}
+
+#[test]
+fn thousands_of_values_can_be_live_at_once() {
+    let loads: String = (0..2000).map(|n| format!("ld.global.u32 v{n}, [words+{}];", 4 * (8 + n))).collect();
+    let sums: String = (0..2000).map(|n| format!("mad.lo.u32 t, t, 3, v{n};")).collect();
+    let rig = Rig::new(&kernel("", &format!(".reg .b32 v<2000>; {loads} {sums} st.global.u32 [own], t;")));
+    let sum = |t| (8..2008).fold(t, |sum: u32, word| sum.wrapping_mul(3).wrapping_add(word));
+    assert_eq!(rig.launch("k", 1, 8, each(2008, |word| word)).unwrap()[..8], each(8, sum));
 }
 
 #[cfg(target_arch = "x86_64")]

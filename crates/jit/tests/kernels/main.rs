@@ -3,6 +3,7 @@
 mod compiled;
 mod faults;
 mod language;
+mod optimized;
 mod progress;
 mod random;
 mod rig;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use cuvee_jit::{FaultKind, Options};
+use cuvee_jit::FaultKind;
 
-use crate::rig::{Rig, each, kernel, run};
+use crate::rig::{Rig, each, kernel, options, run};
 
 #[test]
 fn a_thread_can_spin_on_a_flag_from_a_later_thread_of_its_warp() {
@@ -50,18 +50,33 @@ fn a_barrier_does_not_wait_for_threads_that_have_exited() {
 
 #[test]
 fn cancelling_ends_a_loop_that_only_computes() {
-    let rig = Rig::new(&kernel("", "forever: add.u32 r0, r0, 1; bra forever;"));
-    std::thread::scope(|scope| {
-        let launch = scope.spawn(|| rig.launch("k", 4, 1, vec![0; 4]));
-        std::thread::sleep(Duration::from_millis(20));
-        rig.workers.cancel();
-        assert_eq!(launch.join().unwrap().unwrap_err().kind, FaultKind::Cancelled);
-    });
+    for (bounds_checks, threads) in [(true, 1), (true, 8), (false, 1), (false, 8)] {
+        let rig = Rig::with(&kernel("", "forever: add.u32 r0, r0, 1; bra forever;"), options(bounds_checks));
+        rig.module.kernel("k").unwrap().compile([threads, 1, 1]).unwrap();
+        std::thread::scope(|scope| {
+            let launch = scope.spawn(|| rig.launch("k", 4, threads, vec![0; 32]));
+            std::thread::sleep(Duration::from_millis(20));
+            rig.workers.cancel();
+            assert_eq!(launch.join().unwrap().unwrap_err().kind, FaultKind::Cancelled);
+        });
+    }
+}
+
+/// Each block counts itself in and out, and notes how many were under way. The rig has two worker threads.
+#[test]
+fn a_loop_of_atomics_that_waits_for_nothing_starts_no_further_blocks() {
+    let body = "setp.eq.u32 p1, t, 0; mov.u32 r3, 0; @p1 atom.global.add.u32 r3, [under_way], 1; bar.sync 0;
+        mov.u32 r1, 0; mov.u32 r2, 0;
+        again: atom.global.add.u32 r0, [counter], 1; add.u32 r2, r2, r0; add.u32 r1, r1, 1;
+        setp.lt.u32 p0, r1, 2000; @p0 bra again;
+        st.global.u32 [sum], r2; bar.sync 0; @p1 red.global.add.u32 [under_way], -1; st.global.u32 [own], r3;";
+    let others = run(".global .u32 under_way, counter, sum;", body, 16, 64);
+    assert!(others.iter().all(|&count| count < 2), "{:?}", others.iter().max());
 }
 
 #[test]
 fn many_threads_can_launch_at_once() {
-    let rig = Rig::with(&kernel("", "bar.sync 0; st.global.u32 [own], r0;"), Options { bounds_checks: false });
+    let rig = Rig::with(&kernel("", "bar.sync 0; st.global.u32 [own], r0;"), options(false));
     std::thread::scope(|scope| {
         for threads in 1..=4 {
             let rig = &rig;

@@ -3,16 +3,15 @@
 
 use std::fmt::Write;
 
-use cuvee_jit::Options;
 use fastrand::Rng;
 
-use crate::rig::{Rig, each, kernel};
+use crate::rig::{Rig, each, kernel, options};
 
 const REGISTERS: usize = 8;
-const THREADS: u32 = 70;
+const THREADS: u32 = 72;
 
 /// `mix(n, x)` keeps registers of two sizes alive across its call to itself.
-const MIX: &str = ".shared .u32 tile[70];
+const MIX: &str = ".shared .u32 tile[72];
     .func (.reg .b32 y) mix(.reg .b32 n, .reg .b32 x) {
         .reg .b64 wide; .reg .b32 m; .reg .pred last;
         mov.u32 y, x; setp.eq.u32 last, n, 0; @last ret;
@@ -139,7 +138,7 @@ fn check(seed: u64, length: usize, stops: bool) {
     interpret(&program, &(0..THREADS as usize).collect::<Vec<_>>(), &mut threads);
     let digest =
         |registers: &[u32; REGISTERS]| registers.iter().fold(0u32, |sum, r| sum.wrapping_mul(31).wrapping_add(*r));
-    let rig = Rig::with(&kernel(MIX, &text), Options { bounds_checks: seed.is_multiple_of(2) });
+    let rig = Rig::with(&kernel(MIX, &text), options(seed.is_multiple_of(2)));
     let words =
         rig.launch("k", 1, THREADS, each(THREADS, |t| t)).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
     assert_eq!(words, threads.iter().map(digest).collect::<Vec<_>>(), "seed {seed}");

@@ -21,6 +21,11 @@ pub fn kernel(declarations: &str, body: &str) -> String {
     )
 }
 
+pub fn options(bounds_checks: bool) -> Options {
+    // SAFETY: the tests turn the checks off only for kernels that stay inside their buffers.
+    if bounds_checks { Options::default() } else { unsafe { Options::default().without_checks() } }
+}
+
 pub struct Rig {
     pub memory: MemoryMap,
     pub module: Module,
@@ -35,7 +40,7 @@ impl Rig {
 
     pub fn with(ptx: &str, options: Options) -> Self {
         let memory = MemoryMap::default();
-        let module = Module::compile(ptx, options, &memory).unwrap_or_else(|error| panic!("{error}"));
+        let module = Module::load(ptx, options, &memory).unwrap_or_else(|error| panic!("{error}"));
         Self { memory, module, workers: Workers::new(2), printed: Mutex::default() }
     }
 
@@ -52,7 +57,7 @@ impl Rig {
             memory: &self.memory,
             print: &|text| self.printed.lock().unwrap().push_str(&String::from_utf8_lossy(text)),
         };
-        let outcome = self.workers.launch(self.module.kernel(name).expect("the module has the kernel"), &launch);
+        let outcome = self.workers.launch(&self.module.kernel(name).expect("the module has the kernel"), &launch);
         self.memory.remove(address);
         outcome.map(|()| words)
     }

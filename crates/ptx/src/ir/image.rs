@@ -1,5 +1,25 @@
 //! Texture and surface instructions.
 
+use crate::Type;
+
+/// What an instruction says of its image. A query says nothing, and has no axes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ImageForm {
+    pub geometry: Geometry,
+    /// The type of each component or element.
+    pub texel: Type,
+    /// It names a level, where any other takes the base level.
+    pub has_level: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Geometry {
+    /// The coordinates, without the layer.
+    pub axes: u8,
+    pub layered: bool,
+    pub cube: bool,
+}
+
 /// The first argument is the object's handle. In all but a query, a layer and three coordinates come next, which are
 /// zero where the instruction has none. The object says how many of them count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

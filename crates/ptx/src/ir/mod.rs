@@ -1,4 +1,5 @@
-//! The typed IR: PTX with its names resolved and its modifiers decoded. It assumes nothing about a back end.
+//! The typed IR: PTX with its names resolved and its modifiers decoded. It assumes nothing about a back end, and
+//! drops nothing but the hints that tune a GPU's caches.
 //!
 //! Lowering removes PTX's special cases. Vector registers become scalar ones, the carry flag becomes a predicate, and
 //! a function's parameters and its calls' arguments become `.local` memory in its frame.
@@ -9,8 +10,11 @@ mod op;
 pub use image::*;
 pub use op::*;
 
-use crate::syntax::{LaunchBounds, Parameter};
-use crate::{Position, Space, Type};
+use std::ops::Range;
+
+use crate::graph::reverse_postorder;
+use crate::syntax::SparseBytes;
+use crate::{Error, KernelInfo, Position, SourceMap, Space, Type};
 
 #[derive(Clone, Debug)]
 pub struct Module {
@@ -20,6 +24,25 @@ pub struct Module {
     /// Those declared inside functions too.
     pub variables: Vec<Variable>,
     pub functions: Vec<Function>,
+    /// In the order of the text.
+    pub kernels: Vec<Kernel>,
+    /// The functions that an indirect call can reach. Sorted.
+    pub address_taken: Vec<FunctionId>,
+    pub sources: SourceMap,
+    /// For each function and variable of the text, those that it names, and what is unsupported in it.
+    pub(crate) references: Vec<Vec<usize>>,
+    pub(crate) unsupported: Vec<Vec<Error>>,
+}
+
+impl Module {
+    /// Everything unsupported that a kernel can reach, in the order of the text.
+    pub fn unsupported(&self, kernel: &Kernel) -> Vec<&Error> {
+        let root = kernel.refusal.as_ref().map(|_| kernel.node);
+        let reached = reverse_postorder(root, |node| self.references[node].clone());
+        let mut errors: Vec<_> = reached.into_iter().flat_map(|node| &self.unsupported[node]).collect();
+        errors.sort_by_key(|error| error.position);
+        errors
+    }
 }
 
 /// An index into [`Module::variables`].
@@ -41,17 +64,18 @@ pub struct Variable {
     pub align: u64,
     /// An `.extern .shared` array, which names the launch's dynamic shared memory.
     pub dynamic: bool,
-    /// Bytes that no datum covers are zero.
-    pub data: Vec<Datum>,
+    /// Bytes that neither of these covers start as zero. Both lie inside the variable.
+    pub bytes: SparseBytes,
+    pub addresses: Vec<AddressElement>,
 }
 
-/// One element of an initialiser: the low `size` bytes of `value >> shift`, which lie inside the variable.
+/// An element of an initialiser that holds the low `size` bytes of `value >> shift`.
 #[derive(Clone, Copy, Debug)]
-pub struct Datum {
+pub struct AddressElement {
     pub offset: u64,
     pub size: u8,
     pub shift: u8,
-    /// An immediate, a function, or a `.global` or `.const` variable.
+    /// A function, or a `.global` or `.const` variable.
     pub value: Operand,
     /// Whether a variable's address is the generic one.
     pub generic: bool,
@@ -61,14 +85,16 @@ pub struct Datum {
 pub struct Function {
     pub name: String,
     pub line: u32,
-    /// `None` for a `.func`.
-    pub kernel: Option<Kernel>,
+    pub is_kernel: bool,
     pub registers: Vec<Type>,
     /// Each thread's memory for one activation. A `.func`'s starts with its results, then its parameters.
     pub frame_bytes: u32,
     pub frame_align: u32,
-    /// The part of the frame that the text declares `.local`.
-    pub local_bytes: u32,
+    /// Where a `.func`'s results end in the frame, and where its parameters do. Both are multiples of 4.
+    pub results_end: u32,
+    pub parameters_end: u32,
+    /// The variables of the frame whose address is used as a value. All others are only loaded and stored by name.
+    pub escaped: Vec<Range<u32>>,
     /// It ends with an unguarded `Return` or `Exit`.
     pub body: Vec<Instruction>,
     /// The index in `body` of the instruction after each label.
@@ -77,8 +103,12 @@ pub struct Function {
 
 #[derive(Clone, Debug)]
 pub struct Kernel {
-    pub parameters: Vec<Parameter>,
-    pub bounds: LaunchBounds,
+    pub info: KernelInfo,
+    pub function: FunctionId,
+    /// The first unsupported thing that it can reach. With one, its functions are incomplete and must not be run.
+    pub refusal: Option<Error>,
+    /// Its place in [`Module::references`].
+    pub(crate) node: usize,
 }
 
 /// `results = op(arguments)`. Both lists are in PTX's order, with vectors spread out, unless [`Op`] says otherwise.
@@ -89,6 +119,8 @@ pub struct Kernel {
 pub struct Instruction {
     pub line: u32,
     pub guard: Option<Guard>,
+    /// `.uni` or `.aligned`: the text promises that the threads of a warp do not part ways here.
+    pub converged: bool,
     pub op: Op,
     /// `None` discards a result.
     pub results: Vec<Option<Register>>,
@@ -131,6 +163,9 @@ pub enum Operand {
     Function(FunctionId),
 }
 
+/// The shared memory that a block has besides its own, as on a GPU from sm_80 on.
+pub const RESERVED_SHARED_BYTES: u16 = 1024;
+
 /// A special register. An axis is 0, 1 or 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Special {
@@ -150,4 +185,10 @@ pub enum Special {
     Clock(u8),
     DynamicSharedBytes,
     TotalSharedBytes,
+    /// The shared address this many bytes into the [area that the driver reserves](RESERVED_SHARED_BYTES).
+    ReservedShared(u16),
+    /// One half of the address of a cooperative launch's workspace, which is 0 in any other launch.
+    GridWorkspace {
+        high: bool,
+    },
 }

@@ -1,7 +1,7 @@
 //! What an instruction does. The PTX manual defines each operation under the opcode named here.
 
-use super::{FunctionId, ImageOp, Label};
-use crate::{Space, Type};
+use super::{FunctionId, ImageForm, ImageOp, Label};
+use crate::{Space, Type, matrix};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
@@ -54,6 +54,10 @@ pub enum Op {
         from: Access,
         bytes: u32,
     },
+    /// `cp.async.commit_group`.
+    CommitCopies,
+    /// `cp.async.wait_group`: waits until at most so many committed groups are pending. `None` waits for all copies.
+    AwaitCopies(Option<u32>),
     /// `mbarrier`. The address, then a count, a state or a parity.
     MemoryBarrier(MemoryBarrierOp, Access),
     /// `mbarrier.pending_count`.
@@ -65,20 +69,21 @@ pub enum Op {
     /// `isspacep`.
     IsSpace(Space),
     /// `membar` and `fence`.
-    Fence {
-        beyond_block: bool,
-    },
+    Fence(Ordering, Scope),
     /// `alloca`, with its alignment.
     Allocate(u32),
     StackSave,
     StackRestore,
-    Image(ImageOp),
+    Image(ImageOp, ImageForm),
 
     /// The barrier's number, the thread count or 0 for all, and for a reduction the predicate.
     Barrier(BarrierOp),
     /// The last argument is the member mask.
     Warp(WarpOp),
     ActiveMask,
+    /// A product takes the registers of A, B and C. A load or store has an access, and takes the address, then for
+    /// `wmma` the stride, and then the registers that it stores.
+    Matrix(matrix::Instruction, Option<Access>),
     /// `nanosleep`.
     Sleep,
 
@@ -238,6 +243,10 @@ pub struct FloatMode {
     pub keep_nan: bool,
     /// `.xorsign.abs`.
     pub xor_sign: bool,
+    /// `.approx` or `.full`: the result need only lie within the manual's error bound.
+    pub approximate: bool,
+    /// An `add`, `sub` or `mul` that names no rounding, and so may be fused with its neighbour.
+    pub may_contract: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -325,9 +334,43 @@ pub struct Access {
     pub space: Space,
     /// Bytes added to the operand.
     pub offset: i64,
-    /// `.volatile`, `.relaxed`, `.acquire` or `.release`: threads may talk through this access.
-    pub strong: bool,
-    pub release: bool,
+    pub ordering: Ordering,
+    pub scope: Scope,
+    /// `.nc` or `ldu`: nothing writes these bytes while the kernel runs.
+    pub read_only: bool,
+}
+
+impl Access {
+    /// A weak access with no offset.
+    pub const fn plain(space: Space) -> Self {
+        Self { space, offset: 0, ordering: Ordering::Weak, scope: Scope::Device, read_only: false }
+    }
+
+    /// Whether threads may talk through it.
+    pub fn is_strong(self) -> bool {
+        self.ordering != Ordering::Weak
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ordering {
+    Weak,
+    /// Also `.cv`, which asks for a fresh read each time.
+    Volatile,
+    Relaxed,
+    Acquire,
+    Release,
+    AcquireRelease,
+    /// `fence.sc` and `membar`.
+    Sequential,
+}
+
+/// The threads that an ordering is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Block,
+    Device,
+    System,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -347,6 +390,9 @@ pub enum AtomicOp {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemoryBarrierOp {
     Init,
+    Invalidate,
+    /// `cp.async.mbarrier.arrive` without `.noinc`: one more arrival is expected, and comes when the copies are done.
+    TrackCopies,
     Arrive,
     ArriveDrop,
     TestState,
@@ -404,7 +450,7 @@ pub struct Call {
     pub results: Vec<Transfer>,
 }
 
-/// Bytes that a call copies between two frames.
+/// Bytes that a call copies between two frames. Both offsets are multiples of 4.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transfer {
     pub caller_offset: u32,

@@ -1,26 +1,31 @@
 //! One function: its declarations, labels and frame.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use super::scope::{Found, Scopes, Symbol};
-use super::{Lowering, decode};
+use super::{Lowering, decode, set_aside};
 use crate::error::Result;
 use crate::ir::{self, Access, Op, Operand, Register};
 use crate::limits::MAX_FRAME_BYTES;
 use crate::syntax::{self, Layout, Statement, Variable};
-use crate::{Position, Space, Type};
+use crate::{Error, Position, Space, Type};
 
-/// Lowers a function that has a body. What is wrong with it goes to the module's errors.
-pub fn lower<'m>(module: &mut Lowering<'m>, source: &'m syntax::Function<'m>) -> ir::Function {
-    let kernel = source.is_kernel.then(|| ir::Kernel { parameters: source.parameter_layout(), bounds: source.bounds });
+/// Lowers a function that has a body. What is valid but unsupported in it goes to `unsupported`.
+pub fn lower<'m>(
+    module: &mut Lowering<'m>,
+    source: &'m syntax::Function<'m>,
+    unsupported: &mut Vec<Error>,
+) -> Result<ir::Function> {
     let function = ir::Function {
         name: source.name.to_owned(),
         line: source.position.line,
-        kernel,
+        is_kernel: source.is_kernel,
         registers: Vec::new(),
         frame_bytes: 0,
         frame_align: 16,
-        local_bytes: 0,
+        results_end: 0,
+        parameters_end: 0,
+        escaped: Vec::new(),
         body: Vec::new(),
         labels: Vec::new(),
     };
@@ -28,54 +33,72 @@ pub fn lower<'m>(module: &mut Lowering<'m>, source: &'m syntax::Function<'m>) ->
         module,
         function,
         scopes: Scopes::default(),
-        members: HashMap::new(),
+        members: FxHashMap::default(),
         frame: Layout::default(),
         carry: None,
         result_registers: Vec::new(),
         line: source.position.line,
         guard: None,
+        converged: false,
+        lasting: 0,
     };
-    let outcome = body.signature(source);
-    body.report(outcome);
-    body.statements(source.body.as_deref().unwrap_or_default());
-    body.guard = None;
+    set_aside(body.signature(source), unsupported)?;
+    body.statements(source.body.as_deref().unwrap_or_default(), unsupported)?;
+    (body.guard, body.converged) = (None, false);
     body.emit_return();
-    body.function
+    Ok(body.function)
+}
+
+/// The room that a parameter or a result takes in its function's frame, as size and alignment. Each has whole words
+/// to itself. An unsized array is passed as its address.
+pub fn formal_room(formal: &Variable<'_>) -> (u64, u64) {
+    if formal.is_unsized() { (4, 4) } else { (formal.size.next_multiple_of(4), formal.align.max(4)) }
 }
 
 /// A function while it is lowered.
 pub struct Body<'b, 'm> {
-    module: &'b mut Lowering<'m>,
+    pub module: &'b mut Lowering<'m>,
     pub function: ir::Function,
     scopes: Scopes<'m>,
     /// The registers of each family that are in use. The family is known by its position.
-    members: HashMap<(Position, u32), Register>,
+    members: FxHashMap<(Position, u32), Register>,
     pub frame: Layout,
     carry: Option<Register>,
     /// Results that are declared `.reg`, with the frame offsets that a return writes them to.
     result_registers: Vec<(Register, u32)>,
-    /// The line and the guard of what `emit` adds.
+    /// Counts the `.local` variables and the escapes so far, either of which may outlive its scope.
+    lasting: usize,
+    /// These three describe what `emit` adds.
     pub line: u32,
     pub guard: Option<ir::Guard>,
+    pub converged: bool,
 }
 
-const FRAME_ACCESS: Access = Access { space: Space::Local, offset: 0, strong: false, release: false };
+const FRAME_ACCESS: Access = Access::plain(Space::Local);
 
 impl<'m> Body<'_, 'm> {
-    fn report(&mut self, outcome: Result<()>) {
-        self.module.errors.extend(outcome.err());
-    }
-
     fn signature(&mut self, source: &'m syntax::Function<'m>) -> Result<()> {
         self.scopes.open();
         let syntax::Signature { results, parameters } = &source.signature;
         let mut arguments = Layout::default();
         for (index, variable) in results.iter().chain(parameters).enumerate() {
+            if variable.is_unsized() && (source.is_kernel || index < results.len()) {
+                return Err(variable.position.invalid("only a parameter of a `.func` can be an array with no size"));
+            }
             let symbol = if source.is_kernel {
                 Symbol::Argument(arguments.place(variable.size, variable.align) as u32, variable)
             } else {
-                let offset = self.place(variable.size, variable.align, variable.position)?;
-                if variable.space == Space::Reg {
+                let (size, align) = formal_room(variable);
+                let offset = self.place(size, align, variable.position)?;
+                self.function.parameters_end = self.frame.size as u32;
+                if index < results.len() {
+                    self.function.results_end = self.frame.size as u32;
+                }
+                if variable.is_unsized() {
+                    let address = self.registers(Type::U64, 1);
+                    self.load_frame(address, offset, Type::U32);
+                    Symbol::Unsized(address, variable)
+                } else if variable.space == Space::Reg {
                     let first = self.registers(variable.ty, variable.lanes);
                     for lane in 0..variable.lanes {
                         let (register, offset) = (first + lane as usize, offset + lane * variable.ty.bytes());
@@ -98,7 +121,7 @@ impl<'m> Body<'_, 'm> {
         }
     }
 
-    fn statements(&mut self, statements: &'m [Statement<'m>]) {
+    fn statements(&mut self, statements: &'m [Statement<'m>], unsupported: &mut Vec<Error>) -> Result<()> {
         // A label is visible in its whole scope, so the labels of each scope are gathered first.
         let (mut labelled, mut path) = (vec![Vec::new()], vec![0]);
         for statement in statements {
@@ -114,18 +137,18 @@ impl<'m> Body<'_, 'm> {
         }
         let mut labelled = labelled.into_iter();
         let mut frames = Vec::new();
-        self.open_scope(labelled.next().unwrap_or_default());
+        self.open_scope(labelled.next().unwrap_or_default())?;
         for statement in statements {
             let mut outcome = Ok(());
             match statement {
                 Statement::Open => {
-                    frames.push((self.frame, self.function.local_bytes));
-                    self.open_scope(labelled.next().unwrap_or_default());
+                    frames.push((self.frame, self.lasting));
+                    self.open_scope(labelled.next().unwrap_or_default())?;
                 }
                 Statement::Close => {
                     self.scopes.close();
                     // A call's arguments end with their scope, but the address of a `.local` may outlive it.
-                    if let Some((frame, _)) = frames.pop().filter(|(_, local)| *local == self.function.local_bytes) {
+                    if let Some((frame, _)) = frames.pop().filter(|(_, lasting)| *lasting == self.lasting) {
                         self.frame = frame;
                     }
                 }
@@ -138,24 +161,25 @@ impl<'m> Body<'_, 'm> {
                 Statement::Instruction(instruction) => outcome = decode::instruction(self, instruction),
                 Statement::Prototype(..) | Statement::Targets(..) => {}
             }
-            self.report(outcome);
+            set_aside(outcome, unsupported)?;
         }
+        Ok(())
     }
 
-    fn open_scope(&mut self, labelled: Vec<&'m Statement<'m>>) {
+    fn open_scope(&mut self, labelled: Vec<&'m Statement<'m>>) -> Result<()> {
         self.scopes.open();
         for statement in labelled {
             match statement {
                 Statement::Label(name, position) => {
                     self.function.labels.push(0);
-                    let outcome = self.declare(name, Symbol::Label(self.function.labels.len() - 1), *position);
-                    self.report(outcome);
+                    self.declare(name, Symbol::Label(self.function.labels.len() - 1), *position)?;
                 }
                 Statement::Prototype(name, signature) => _ = self.scopes.declare(name, Symbol::Prototype(signature)),
                 Statement::Targets(name, targets) => _ = self.scopes.declare(name, Symbol::Targets(targets)),
                 _ => {}
             }
         }
+        Ok(())
     }
 
     fn declare(&mut self, name: &'m str, symbol: Symbol<'m>, position: Position) -> Result<()> {
@@ -171,17 +195,17 @@ impl<'m> Body<'_, 'm> {
             }
             Space::Reg => Symbol::Register(self.registers(variable.ty, variable.lanes), variable.lanes),
             _ if variable.count.is_some() => return Err(position.unsupported("a family of variables in memory")),
-            Space::Local | Space::Param => {
-                let offset = self.place(variable.size, variable.align, position)?;
-                if space == Space::Local {
-                    self.function.local_bytes += variable.size as u32;
-                }
-                Symbol::Frame(offset, variable)
+            Space::Local => {
+                self.lasting += 1;
+                Symbol::Frame(self.place(variable.size, variable.align, position)?, variable)
+            }
+            Space::Param => {
+                Symbol::Frame(self.place(variable.size.next_multiple_of(4), variable.align.max(4), position)?, variable)
             }
             _ => {
                 let global = self.module.add_variable(variable)?;
-                self.module.initialize(global)?;
-                Symbol::Global(global)
+                self.declare(name, Symbol::Global(global), position)?;
+                return self.module.initialize(global);
             }
         };
         self.declare(name, symbol, position)
@@ -198,6 +222,12 @@ impl<'m> Body<'_, 'm> {
         Ok(offset as u32)
     }
 
+    /// Notes that the address of the variable at `offset` in the frame is used as a value.
+    pub fn escape(&mut self, offset: u32, variable: &Variable<'_>) {
+        self.function.escaped.push(offset..offset + variable.size as u32);
+        self.lasting += 1;
+    }
+
     /// Adds consecutive registers, and returns the first.
     pub fn registers(&mut self, ty: Type, count: u32) -> Register {
         let first = self.function.registers.len();
@@ -211,7 +241,7 @@ impl<'m> Body<'_, 'm> {
         *self.carry.insert(carry)
     }
 
-    pub fn find(&mut self, name: &'m str) -> Option<Symbol<'m>> {
+    pub fn find(&mut self, name: &str) -> Option<Symbol<'m>> {
         match self.scopes.find(name) {
             Some(Found::Symbol(symbol)) => Some(symbol),
             Some(Found::Member(family, index)) => {
@@ -225,7 +255,8 @@ impl<'m> Body<'_, 'm> {
     }
 
     pub fn emit(&mut self, op: Op, results: Vec<Option<Register>>, arguments: Vec<Operand>) {
-        self.function.body.push(ir::Instruction { line: self.line, guard: self.guard, op, results, arguments });
+        let Self { line, guard, converged, .. } = *self;
+        self.function.body.push(ir::Instruction { line, guard, converged, op, results, arguments });
     }
 
     pub fn load_frame(&mut self, register: Register, offset: u32, ty: Type) {
@@ -240,10 +271,10 @@ impl<'m> Body<'_, 'm> {
         for (register, offset) in self.result_registers.clone() {
             self.store_frame(Operand::Register(register), offset, self.function.registers[register]);
         }
-        self.emit(if self.function.kernel.is_some() { Op::Exit } else { Op::Return }, Vec::new(), Vec::new());
+        self.emit(if self.function.is_kernel { Op::Exit } else { Op::Return }, Vec::new(), Vec::new());
     }
 }
 
-fn declared_twice(name: &str, position: Position) -> crate::Error {
+fn declared_twice(name: &str, position: Position) -> Error {
     position.invalid(format!("`{name}` is declared twice in one scope"))
 }

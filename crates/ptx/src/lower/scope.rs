@@ -1,6 +1,6 @@
 //! The names inside one function, through its nested scopes.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use super::Global;
 use crate::ir::{Label, Register};
@@ -12,12 +12,14 @@ pub enum Symbol<'m> {
     Register(Register, u32),
     /// A `.local` variable, a `.func`'s parameter or a call's argument, at an offset in the frame.
     Frame(u32, &'m Variable<'m>),
+    /// The array that takes the rest of a variadic function's arguments. The register has its `.local` address.
+    Unsized(Register, &'m Variable<'m>),
     /// A kernel's parameter, at an offset in its arguments.
     Argument(u32, &'m Variable<'m>),
     Global(Global<'m>),
     Label(Label),
     Prototype(&'m Signature<'m>),
-    Targets(&'m [&'m str]),
+    Targets(&'m [(&'m str, Option<u32>)]),
 }
 
 #[derive(Clone, Copy)]
@@ -33,7 +35,7 @@ type Key<'m> = (&'m str, bool);
 #[derive(Default)]
 pub struct Scopes<'m> {
     /// Each key's meanings with their depths, the innermost last.
-    names: HashMap<Key<'m>, Vec<(usize, Found<'m>)>>,
+    names: FxHashMap<Key<'m>, Vec<(usize, Found<'m>)>>,
     /// The keys that each open scope declares.
     open: Vec<Vec<Key<'m>>>,
 }
@@ -69,13 +71,14 @@ impl<'m> Scopes<'m> {
         true
     }
 
-    pub fn find(&self, name: &'m str) -> Option<Found<'m>> {
-        let mut best = self.names.get(&(name, false)).and_then(|meanings| meanings.last().copied());
+    pub fn find(&self, name: &str) -> Option<Found<'m>> {
+        let names: &FxHashMap<Key<'_>, _> = &self.names;
+        let mut best = names.get(&(name, false)).and_then(|meanings| meanings.last().copied());
         // A family's prefix can end in digits itself, so each split of the trailing digits is a candidate.
         let digits = name.bytes().rev().take(10).take_while(u8::is_ascii_digit).count();
         for length in 1..=digits {
             let (prefix, suffix) = name.split_at(name.len() - length);
-            let (Some(families), Ok(index)) = (self.names.get(&(prefix, true)), suffix.parse()) else { continue };
+            let (Some(families), Ok(index)) = (names.get(&(prefix, true)), suffix.parse()) else { continue };
             for &(depth, meaning) in families.iter().rev() {
                 if let Found::Member(family, _) = meaning
                     && Some(index) < family.count

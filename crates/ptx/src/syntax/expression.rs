@@ -1,4 +1,4 @@
-//! Operands and initialisers, with C's constant expressions folded as they are read.
+//! Operands, with C's constant expressions folded as they are read.
 
 use super::Operand;
 use super::lexer::{Token, Tokens};

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::Position;
 use crate::error::Result;
+use crate::{Position, SourceMap};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Token<'a> {
@@ -12,7 +12,8 @@ pub enum Token<'a> {
     Dotted(&'a str),
     /// Any literal that starts with a digit, as written.
     Number(&'a str),
-    Text,
+    /// A string, without its quotes.
+    Text(&'a str),
     Symbol(&'a str),
     End,
 }
@@ -22,7 +23,7 @@ impl fmt::Display for Token<'_> {
         match self {
             Self::Name(text) | Self::Number(text) | Self::Symbol(text) => write!(f, "`{text:.80}`"),
             Self::Dotted(text) => write!(f, "`.{text:.80}`"),
-            Self::Text => f.write_str("a string"),
+            Self::Text(_) => f.write_str("a string"),
             Self::End => f.write_str("the end of the text"),
         }
     }
@@ -109,6 +110,10 @@ impl<'a> Lexer<'a> {
                 self.skip_number();
                 Token::Number(&self.text[start..self.at])
             }
+            (b'.', b'0'..=b'9') if self.is_fraction() => {
+                self.skip_number();
+                Token::Number(&self.text[start..self.at])
+            }
             (first, second) if continues_name(first) || (first == b'%' && continues_name(second)) => {
                 self.at += 1;
                 self.skip_while(continues_name);
@@ -125,7 +130,7 @@ impl<'a> Lexer<'a> {
             }
             (b'"', _) => {
                 self.skip_string(position)?;
-                Token::Text
+                Token::Text(&self.text[start + 1..self.at - 1])
             }
             (b'<', b'<' | b'=') | (b'>', b'>' | b'=') | (b'=' | b'!', b'=') | (b'&', b'&') | (b'|', b'|') => {
                 self.at += 2;
@@ -141,6 +146,12 @@ impl<'a> Lexer<'a> {
             }
         };
         Ok((token, position))
+    }
+
+    /// Whether the dot here starts a number such as `.5` or `.5e3`, and not a modifier such as `.2d`.
+    fn is_fraction(&self) -> bool {
+        let after_digits = self.text[self.at + 1..].trim_start_matches(|c: char| c.is_ascii_digit());
+        after_digits.bytes().next().is_none_or(|byte| byte | 0x20 == b'e' || !continues_name(byte))
     }
 
     fn skip_number(&mut self) {
@@ -176,13 +187,15 @@ pub struct Tokens<'a> {
     pub position: Position,
     /// The offset just after the token before this one.
     pub last_end: usize,
+    /// The `.file` and `.loc` directives so far.
+    pub sources: SourceMap,
 }
 
 impl<'a> Tokens<'a> {
     pub fn new(text: &'a str) -> Result<Self> {
         let mut lexer = Lexer::new(text);
         let (token, position) = lexer.next()?;
-        Ok(Self { lexer, token, position, last_end: 0 })
+        Ok(Self { lexer, token, position, last_end: 0, sources: SourceMap::default() })
     }
 
     /// The offset of the current token.

@@ -3,17 +3,19 @@
 //! The tree borrows its names from the text. [`Module::kernels`] sums up each kernel for callers that only launch it.
 
 mod expression;
+mod initializer;
 mod lexer;
 mod parser;
 mod print;
-mod summary;
+mod reach;
 
 use std::ops::Range;
 
+pub use initializer::{AddressElement, Initializer, SparseBytes};
 pub use parser::parse;
-pub use summary::{KernelSummary, Parameter, Uses};
+pub(crate) use reach::References;
 
-use crate::{Position, Space, Type};
+use crate::{Position, SourceMap, Space, Type};
 
 #[derive(Clone, Debug)]
 pub struct Module<'a> {
@@ -25,8 +27,10 @@ pub struct Module<'a> {
     pub version: (u32, u32),
     /// The architecture in `.target`, such as `sm_90a`.
     pub target: &'a str,
-    /// `.address_size`, which is 32 when absent.
-    pub address_size: u32,
+    /// The other words of `.target`, such as `debug`.
+    pub target_options: Vec<&'a str>,
+    pub address_size: Option<u32>,
+    pub sources: SourceMap,
     pub variables: Vec<Variable<'a>>,
     /// Definitions and declarations alike, so one name can occur twice.
     pub functions: Vec<Function<'a>>,
@@ -60,7 +64,14 @@ pub struct Variable<'a> {
     /// The N of `%r<N>`.
     pub count: Option<u32>,
     pub external: bool,
-    pub initializer: Option<Operand<'a>>,
+    pub initializer: Option<Initializer<'a>>,
+}
+
+impl Variable<'_> {
+    /// Whether it is the array that takes the rest of a variadic function's arguments.
+    pub fn is_unsized(&self) -> bool {
+        self.dimensions.first() == Some(&0)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -106,8 +117,8 @@ pub enum Statement<'a> {
     Instruction(Instruction<'a>),
     /// `name: .callprototype`.
     Prototype(&'a str, Box<Signature<'a>>),
-    /// `name: .branchtargets` or `name: .calltargets`.
-    Targets(&'a str, Vec<&'a str>),
+    /// `name: .branchtargets` or `name: .calltargets`. A target with a count, `L<N>`, stands for `L0` to `L(N-1)`.
+    Targets(&'a str, Vec<(&'a str, Option<u32>)>),
 }
 
 #[derive(Clone, Debug)]
@@ -130,7 +141,7 @@ impl Instruction<'_> {
     }
 }
 
-/// An operand or an initialiser. Constant expressions are already folded.
+/// An operand. Constant expressions are already folded.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Operand<'a> {
     /// A register, variable, function or label, or the sink `_`.

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::limits::{
     MAX_ALIGNMENT, MAX_DIMENSIONS, MAX_PARAMETER_BYTES, MAX_SCOPE_DEPTH, MAX_TEXT_BYTES, MAX_VARIABLE_BYTES,
 };
-use crate::{Error, Position, Space, Type};
+use crate::{Error, Position, SourceLocation, SourcePlace, Space, Type};
 
 /// Parses a whole module. The text ends at its first NUL, if it has one.
 pub fn parse(text: &str) -> std::result::Result<Module<'_>, Error> {
@@ -19,6 +19,7 @@ pub fn parse(text: &str) -> std::result::Result<Module<'_>, Error> {
     while tokens.token != Token::End {
         tokens.item(&mut module)?;
     }
+    module.sources = tokens.sources;
     Ok(module)
 }
 
@@ -42,15 +43,19 @@ impl<'a> Tokens<'a> {
             return self.expected("`.target` after `.version`");
         }
         let position = self.position;
-        let target = self.names()?.into_iter().find(|name| name.starts_with("sm_") || name.starts_with("compute_"));
+        let mut target_options = self.names()?;
+        let target = target_options.iter().position(|name| name.starts_with("sm_") || name.starts_with("compute_"));
         let target = target.ok_or_else(|| position.invalid("`.target` names no architecture, such as `sm_80`"))?;
-        let address_size = if self.eat_directive("address_size")? { self.literal()? } else { 32 };
+        let target = target_options.remove(target);
+        let address_size = if self.eat_directive("address_size")? { Some(self.literal()?) } else { None };
         Ok(Module {
             position: start,
             header_end: self.last_end,
             version,
             target,
+            target_options,
             address_size,
+            sources: Default::default(),
             variables: Vec::new(),
             functions: Vec::new(),
             aliases: Vec::new(),
@@ -66,7 +71,7 @@ impl<'a> Tokens<'a> {
     }
 
     fn item(&mut self, module: &mut Module<'a>) -> Result<()> {
-        if self.skip_annotation()? || self.eat(";")? {
+        if self.annotation()? || self.eat(";")? {
             return Ok(());
         }
         let external = self.linkage()?;
@@ -97,20 +102,11 @@ impl<'a> Tokens<'a> {
         Ok(external)
     }
 
-    /// Skips one piece of debug information or one hint, neither of which changes what a kernel does.
-    fn skip_annotation(&mut self) -> Result<bool> {
+    /// Takes one piece of debug information or one hint, neither of which changes what a kernel does.
+    fn annotation(&mut self) -> Result<bool> {
         match self.token {
-            Token::Dotted("file") => self.skip_line(|_| true)?,
-            // Inline assembly can put an instruction on the same line.
-            Token::Dotted("loc") => {
-                self.advance()?;
-                while matches!(self.token, Token::Number(_)) {
-                    self.advance()?;
-                }
-                if self.is(",") {
-                    self.skip_line(|token| !matches!(token, Token::Symbol("{" | "}")))?;
-                }
-            }
+            Token::Dotted("file") => self.file()?,
+            Token::Dotted("loc") => self.location()?,
             Token::Dotted("pragma") => self.skip_past(";")?,
             Token::Dotted("section") => self.skip_past("}")?,
             _ => return Ok(false),
@@ -118,11 +114,51 @@ impl<'a> Tokens<'a> {
         Ok(true)
     }
 
-    fn skip_line(&mut self, belongs: impl Fn(Token<'_>) -> bool) -> Result<()> {
+    fn file(&mut self) -> Result<()> {
         let line = self.position.line;
-        while self.position.line == line && self.token != Token::End && belongs(self.token) {
-            self.advance()?;
+        self.advance()?;
+        let number = self.literal()?;
+        // LLVM may write the folder and the name as two strings. A time and a size may follow.
+        let mut parts = Vec::new();
+        while self.position.line == line && self.token != Token::End {
+            if let Token::Text(part) = self.advance()? {
+                parts.push(part);
+            }
         }
+        self.sources.files.insert(number, parts.join("/"));
+        Ok(())
+    }
+
+    fn source_place(&mut self) -> Result<SourcePlace> {
+        let (file, line) = (self.literal()?, self.literal()?);
+        let column = if matches!(self.token, Token::Number(_)) { self.literal()? } else { 0 };
+        Ok(SourcePlace { file, line, column })
+    }
+
+    fn location(&mut self) -> Result<()> {
+        let line = self.position.line;
+        self.advance()?;
+        let mut location = SourceLocation { place: self.source_place()?, inlined_at: None };
+        while self.eat(",")? {
+            match self.token {
+                Token::Name("inlined_at") => {
+                    self.advance()?;
+                    location.inlined_at = Some(self.source_place()?);
+                }
+                // It is a place in a debug section: a label or the section's name, perhaps plus a number.
+                Token::Name("function_name") => {
+                    self.advance()?;
+                    self.advance()?;
+                    if self.eat("+")? {
+                        self.literal()?;
+                    }
+                }
+                _ => return self.expected("`function_name` or `inlined_at`"),
+            }
+        }
+        // A function that starts on the line where the last one ended replaces that one's end.
+        self.sources.changes.pop_if(|(from, _)| *from > line);
+        self.sources.changes.push((line, Some(location)));
         Ok(())
     }
 
@@ -185,24 +221,25 @@ impl<'a> Tokens<'a> {
         Ok(Variable { position, name, space, ty, lanes, align, dimensions, size, count, external, initializer })
     }
 
+    /// The `<N>` that may follow a name.
+    fn family_size(&mut self) -> Result<Option<u32>> {
+        if !self.eat("<")? {
+            return Ok(None);
+        }
+        let count = self.literal()?;
+        self.expect(">").map(|()| Some(count))
+    }
+
     fn declarator(&mut self, mut variable: Variable<'a>) -> Result<Variable<'a>> {
         variable.position = self.position;
         variable.name = self.name()?;
-        if self.eat("<")? {
-            variable.count = Some(self.literal()?);
-            self.expect(">")?;
-        }
+        variable.count = self.family_size()?;
         while variable.dimensions.len() < MAX_DIMENSIONS && self.eat("[")? {
             variable.dimensions.push(if self.is("]") { 0 } else { self.count()? });
             self.expect("]")?;
         }
         if self.eat("=")? {
-            variable.initializer = Some(self.operand()?);
-        }
-        if let (Some(first @ 0), Some(Operand::Vector(items))) =
-            (variable.dimensions.first_mut(), &variable.initializer)
-        {
-            *first = items.len() as u64;
+            variable.initializer = Some(self.initializer(&mut variable)?);
         }
         for extent in &variable.dimensions {
             variable.size = variable.size.saturating_mul(*extent);
@@ -309,7 +346,7 @@ impl<'a> Tokens<'a> {
         let (mut body, mut depth) = (Vec::new(), 0);
         loop {
             let position = self.position;
-            if self.skip_annotation()? || self.eat(";")? {
+            if self.annotation()? || self.eat(";")? {
                 continue;
             }
             if self.eat("{")? {
@@ -320,6 +357,7 @@ impl<'a> Tokens<'a> {
                 body.push(Statement::Open);
             } else if self.eat("}")? {
                 if depth == 0 {
+                    self.sources.changes.push((position.line + 1, None));
                     return Ok(body);
                 }
                 depth -= 1;
@@ -379,7 +417,7 @@ impl<'a> Tokens<'a> {
             self.expect(";")?;
             Ok(Statement::Prototype(label, Box::new(signature)))
         } else if self.eat_directive("branchtargets")? || self.eat_directive("calltargets")? {
-            Ok(Statement::Targets(label, self.list(";", Self::name)?))
+            Ok(Statement::Targets(label, self.list(";", |tokens| Ok((tokens.name()?, tokens.family_size()?)))?))
         } else {
             Ok(Statement::Label(label, position))
         }

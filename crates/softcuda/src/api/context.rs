@@ -248,6 +248,15 @@ unsafe extern "C" fn cuveeSoftcudaLastFault(context: Handle, buffer: *mut c_char
     message.len()
 }
 
+/// Likewise, for the reason why `cuModuleGetFunction` or `cuFuncLoad` last refused a kernel.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuveeSoftcudaLastRefusal(context: Handle, buffer: *mut c_char, capacity: usize) -> usize {
+    let message = Context::of(context).map(|context| context.engine.refusal_message()).unwrap_or_default();
+    // SAFETY: the caller gives a null buffer, or one of `capacity` bytes.
+    unsafe { copy_text(&message, buffer, capacity) };
+    message.len()
+}
+
 /// Stops the context from printing its errors, for a caller that reports them itself.
 #[unsafe(no_mangle)]
 extern "C" fn cuveeSoftcudaSetQuiet(context: Handle) {

@@ -75,6 +75,13 @@ fn report(context: &Context, (error, message): LoadError) -> Error {
     error
 }
 
+/// Takes a step that may refuse a kernel, and makes the reason known.
+fn explained(function: &Function, step: fn(&Function) -> std::result::Result<(), LoadError>) -> Result {
+    let Err((error, message)) = step(function) else { return Ok(()) };
+    Context::of(function.context)?.engine.refuse(message);
+    Err(error)
+}
+
 /// The options of `cuModuleLoadDataEx`. Each value is a pointer, or a number in a pointer's place.
 struct Options<'a> {
     names: &'a [u32],
@@ -164,7 +171,8 @@ unsafe extern "C" fn cuModuleGetFunction(function: Out<Handle>, module: Handle, 
     produce(function, || {
         // SAFETY: the caller gives a C string.
         let name = unsafe { c_str(name) }?.to_string_lossy();
-        module.get::<Module>()?.function(&name).ok_or(Error::NotFound)
+        let handle = module.get::<Module>()?.function(&name).ok_or(Error::NotFound)?;
+        explained(&*handle.get::<Function>()?, Function::check).map(|()| handle)
     })
 }
 
@@ -204,7 +212,8 @@ unsafe extern "C" fn cuModuleGetGlobal_v2(
 #[unsafe(no_mangle)]
 extern "C" fn cuFuncGetParamInfo(function: Handle, index: usize, offset: Out<usize>, size: Out<usize>) -> Status {
     call(|| {
-        let parameter = *function.get::<Function>()?.kernel.info().parameters.get(index).ok_or(Error::InvalidValue)?;
+        let function = function.get::<Function>()?;
+        let parameter = function.kernel.info().parameters.get(index).ok_or(Error::InvalidValue)?;
         offer(size, parameter.size as usize);
         put(offset, parameter.offset as usize)
     })
@@ -216,8 +225,8 @@ extern "C" fn cuFuncGetAttribute(value: Out<u32>, attribute: u32, function: Hand
         let function = function.get::<Function>()?;
         Ok(match attribute {
             MAX_THREADS_PER_BLOCK => function.max_threads(),
-            SHARED_SIZE => function.kernel.info().static_shared_bytes,
-            LOCAL_SIZE => function.kernel.info().local_bytes,
+            SHARED_SIZE => function.kernel.info().shared_bytes as u32,
+            LOCAL_SIZE => function.kernel.info().local_bytes.try_into().unwrap_or(u32::MAX),
             PTX_VERSION => function.target,
             BINARY_VERSION => device::SM,
             MAX_DYNAMIC_SHARED_SIZE => function.max_dynamic_shared.load(Ordering::Relaxed),
@@ -232,7 +241,7 @@ extern "C" fn cuFuncSetAttribute(function: Handle, attribute: u32, value: u32) -
         let function = function.get::<Function>()?;
         match attribute {
             MAX_DYNAMIC_SHARED_SIZE => {
-                require(value.saturating_add(function.kernel.info().static_shared_bytes) <= MAX_SHARED_BYTES)?;
+                require(value.saturating_add(function.kernel.info().shared_bytes as u32) <= MAX_SHARED_BYTES)?;
                 function.max_dynamic_shared.store(value, Ordering::Relaxed);
                 Ok(())
             }
@@ -260,10 +269,9 @@ extern "C" fn cuFuncGetName(name: Out<*const u8>, function: Handle) -> Status {
     produce(name, || Ok(function.get::<Function>()?.c_name.as_ptr()))
 }
 
-/// Every function is compiled when its module loads.
 #[unsafe(no_mangle)]
 extern "C" fn cuFuncLoad(function: Handle) -> Status {
-    call(|| function.get::<Function>().map(drop))
+    call(|| explained(&*function.get::<Function>()?, Function::load))
 }
 
 /// A worker thread runs one block at a time.

@@ -173,7 +173,10 @@ fn image_instructions_that_cannot_run_are_named() {
     ];
     for (form, named) in forms {
         let head = ".version 8.0\n.target sm_75\n.address_size 64\n.entry k() { .reg .b32 r; .reg .b64 h;";
-        let log = rig.load(format!("{head}\n{form}; }}")).unwrap_err().log;
+        let log = match rig.load(format!("{head}\n{form}; }}")) {
+            Ok(module) => rig.refusal(module, "k"),
+            Err(error) => error.log,
+        };
         assert!(log.contains(named), "{form}: {log}");
     }
 }

@@ -1,12 +1,36 @@
 //! Every form of the differential test, against the answers recorded from NVIDIA's driver.
 
+use std::process::Command;
+
 use cuvee_difftest::recording::Digests;
 use cuvee_difftest::{Runner, forms};
 
 use crate::*;
 
 #[test]
-fn every_instruction_gives_nvidias_answers() -> Outcome {
+fn every_instruction_gives_nvidias_answers_in_scalar_code() -> Outcome {
+    replay_with_vectors("never")
+}
+
+#[test]
+fn every_instruction_gives_nvidias_answers_in_vector_code() -> Outcome {
+    replay_with_vectors("always")
+}
+
+/// The setting comes from the environment, which other tests share. So the test runs itself again in a new process.
+fn replay_with_vectors(setting: &str) -> Outcome {
+    const NAME: &str = "CUVEE_SOFT_VECTORS";
+    if std::env::var(NAME).is_ok_and(|value| value == setting) {
+        return replay();
+    }
+    let test = std::thread::current().name().expect("a test's thread has its name").to_owned();
+    let output = Command::new(std::env::current_exe()?).args(["--exact", &test]).env(NAME, setting).output()?;
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && report.contains("1 passed"), "{report}");
+    Ok(())
+}
+
+fn replay() -> Outcome {
     let (forms, digests, driver) = (forms(), Digests::committed(), Driver::open(&library())?);
     let replay = |share: usize, shares: usize| {
         let mut runner = Runner::new(driver).unwrap();

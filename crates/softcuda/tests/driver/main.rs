@@ -58,6 +58,15 @@ impl Rig {
         self.function(self.module, name).unwrap()
     }
 
+    /// Why softcuda refuses a kernel, which it must.
+    fn refusal(&self, module: Handle, name: &str) -> String {
+        assert_eq!(self.function(module, name), Err(Code(801)));
+        let (mut reason, symbol) = ([0_u8; 256], "cuveeSoftcudaLastRefusal");
+        let copy = unsafe { self.driver.symbol::<unsafe extern "C" fn(Handle, *mut u8, usize) -> usize>(symbol) };
+        unsafe { copy(self.handle, reason.as_mut_ptr(), reason.len()) };
+        cuvee_difftest::driver::text(&reason)
+    }
+
     fn start(&self, name: &str, shape: Shape, arguments: &[u64]) -> Result<(), Code> {
         unsafe { self.launch(self.kernel(name), shape, arguments) }
     }

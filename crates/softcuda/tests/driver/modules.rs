@@ -107,11 +107,10 @@ fn a_refused_module_says_why() {
     let rig = Rig::soft(KERNELS);
     let kernel =
         |body| format!(".version 8.0\n.target sm_80\n.address_size 64\n.entry k() {{\n.reg .b32 r;\n{body}\n}}").into();
-    let cases: [(Vec<u8>, _, _); 7] = [
+    let cases: [(Vec<u8>, _, _); 6] = [
         (fixture("plain.sm_90.cubin"), 209, "no PTX, only machine code"),
         (fixture("images.separate.fatbin"), 209, "only machine code for sm_90"),
-        (fixture("obstacles.ptx"), 801, "cluster"),
-        (kernel("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {r, r}, {r}, {r}, {r, r};"), 801, "mma"),
+        (b".version 8.0\n.target sm_80\n.address_size 32".into(), 801, "`.address_size 32`"),
         (kernel("  add.u32 r, r r;"), 218, "line 6, column 16"),
         (b"\x89PNG\x1a".into(), 200, "not PTX"),
         (Vec::new(), 200, "empty"),
@@ -120,6 +119,19 @@ fn a_refused_module_says_why() {
         let error = rig.load(image).unwrap_err();
         assert!(error.code == Code(code) && error.log.contains(reason), "{error}, not {code}: {reason}");
     }
+}
+
+#[test]
+fn a_kernel_that_cannot_run_is_refused_alone_and_says_why() -> Outcome {
+    let rig = Rig::soft(
+        ".version 8.0\n.target sm_90\n.address_size 64
+         .entry fine() { ret; }
+         .entry clustered() { barrier.cluster.arrive; }",
+    );
+    let reason = rig.refusal(rig.module, "clustered");
+    assert!(reason.contains("`clustered` cannot run: line 5") && reason.contains("barrier.cluster"), "{reason}");
+    unsafe { cu!(rig.driver, cuFuncLoad(rig.kernel("fine"))) }?;
+    Ok(rig.run("fine", single(0), &[])?)
 }
 
 #[test]

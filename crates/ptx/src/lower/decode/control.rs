@@ -1,11 +1,13 @@
 //! Branches, calls and returns.
 
 use super::Decoder;
+use crate::Space;
 use crate::Type::{self, B64, U32};
 use crate::error::Result;
 use crate::ir::{Builtin, Call, Label, Op, Operand, Transfer};
 use crate::limits::MAX_FRAME_BYTES;
 use crate::lower::Global;
+use crate::lower::body::formal_room;
 use crate::lower::scope::Symbol;
 use crate::syntax::{Layout, Operand as Written, Signature, Variable};
 
@@ -26,7 +28,7 @@ fn word(transfer: &Transfer) -> Option<Type> {
 }
 
 impl<'m> Decoder<'_, '_, 'm> {
-    fn label(&mut self, name: &'m str) -> Result<Label> {
+    fn label(&mut self, name: &str) -> Result<Label> {
         match self.symbol(name)? {
             Symbol::Label(label) => Ok(label),
             _ => Err(self.invalid(format_args!("needs a label in place of `{name}`"))),
@@ -41,7 +43,7 @@ impl<'m> Decoder<'_, '_, 'm> {
     }
 
     pub fn branch(&mut self) -> Result<()> {
-        self.flag("uni");
+        self.promise("uni");
         if self.source.opcode == "bra" {
             let label = self.label(self.name(&self.operands(1, 1)?[0])?)?;
             return self.emit(Op::Branch(label), Vec::new(), Vec::new());
@@ -52,19 +54,29 @@ impl<'m> Decoder<'_, '_, 'm> {
         let Symbol::Targets(names) = self.symbol(self.name(&operands[1])?)? else {
             return Err(self.invalid("needs a `.branchtargets` list"));
         };
-        let labels = names.iter().map(|name| self.label(name)).collect::<Result<_>>()?;
+        let mut labels = Vec::new();
+        for &(name, count) in names {
+            match count {
+                None => labels.push(self.label(name)?),
+                Some(count) => {
+                    for number in 0..count {
+                        labels.push(self.label(&format!("{name}{number}"))?);
+                    }
+                }
+            }
+        }
         self.emit(Op::BranchTable(labels), Vec::new(), vec![index])
     }
 
     pub fn ret(&mut self) -> Result<()> {
-        self.flag("uni");
+        self.promise("uni");
         self.operands(0, 0)?;
         self.body.emit_return();
         Ok(())
     }
 
     pub fn call(&mut self) -> Result<()> {
-        self.flag("uni");
+        self.promise("uni");
         let list = |operands: &'m [Written<'m>]| match operands {
             [Written::List(items), rest @ ..] => (&items[..], rest),
             _ => (&[][..], operands),
@@ -81,7 +93,14 @@ impl<'m> Decoder<'_, '_, 'm> {
             (Symbol::Register(..), [prototype]) => (None, self.prototype(self.name(prototype)?)?),
             _ => return Err(self.invalid("needs a function, or a register and a prototype")),
         };
-        if inputs.len() != signature.parameters.len() || outputs.len() != signature.results.len() {
+        // A call may pass nothing for the array that takes the rest of the arguments.
+        let omits_rest = signature
+            .parameters
+            .split_last()
+            .is_some_and(|(last, fixed)| last.is_unsized() && fixed.len() == inputs.len());
+        if inputs.len() + usize::from(omits_rest) != signature.parameters.len()
+            || outputs.len() != signature.results.len()
+        {
             let (parameters, results) = (signature.parameters.len(), signature.results.len());
             return Err(self.invalid(format_args!("needs {parameters} arguments and {results} results for `{name}`")));
         }
@@ -101,7 +120,10 @@ impl<'m> Decoder<'_, '_, 'm> {
         }
         for (operand, formal) in inputs.iter().zip(&signature.parameters) {
             let (transfer, spare) = self.transfer(operand, formal, &mut callee_frame)?;
-            if spare {
+            if formal.is_unsized() {
+                let rest = self.address_of_rest(operand)?;
+                self.body.store_frame(rest, transfer.caller_offset, U32);
+            } else if spare {
                 let offsets = (transfer.caller_offset..).step_by(formal.ty.bytes() as usize);
                 for (value, offset) in self.vector_values(operand, formal.ty, formal.lanes)?.into_iter().zip(offsets) {
                     self.body.store_frame(value, offset, formal.ty);
@@ -130,15 +152,23 @@ impl<'m> Decoder<'_, '_, 'm> {
         let mut first = None;
         match self.symbol(name)? {
             Symbol::Prototype(signature) => return Ok(signature),
-            Symbol::Targets(names) => first = names.first().copied(),
+            Symbol::Targets(names) => first = names.first().map(|(name, _)| *name),
             Symbol::Global(Global::Variable(_, table)) => {
-                table.initializer.iter().for_each(|value| value.names(&mut |name| first = first.or(Some(name))));
+                first = table.initializer.iter().flat_map(|it| &it.addresses).next().map(|element| element.name);
             }
             _ => {}
         }
         match first.and_then(|name| self.body.find(name)) {
             Some(Symbol::Global(Global::Function(_, function))) => Ok(&function.signature),
             _ => Err(self.invalid(format_args!("needs a prototype or a list of functions in place of `{name}`"))),
+        }
+    }
+
+    /// The address of the array that a call passes for an unsized one.
+    fn address_of_rest(&mut self, operand: &'m Written<'m>) -> Result<Operand> {
+        match self.symbol(self.name(operand)?)? {
+            Symbol::Frame(..) | Symbol::Unsized(..) => self.value(operand, B64),
+            _ => Err(self.invalid("needs a `.param` array for the rest of the arguments")),
         }
     }
 
@@ -150,14 +180,20 @@ impl<'m> Decoder<'_, '_, 'm> {
         callee_frame: &mut Layout,
     ) -> Result<(Transfer, bool)> {
         let symbol = if let Written::Name(name) = operand { self.body.find(name) } else { None };
+        let (room, align) = formal_room(formal);
         let (caller_offset, size, spare) = match symbol {
-            Some(Symbol::Frame(offset, actual)) => (offset, actual.size.min(formal.size), false),
-            _ => {
-                let room = u64::from(formal.ty.bytes() * formal.lanes);
-                (self.body.place(room, room, self.source.position)?, room.min(formal.size), true)
+            _ if formal.is_unsized() => (self.body.place(room, align, self.source.position)?, room, true),
+            Some(Symbol::Frame(offset, actual)) if actual.space == Space::Param => {
+                if actual.size.next_multiple_of(4) != room {
+                    let (name, has, needs) = (actual.name, actual.size, formal.size);
+                    return Err(self.refuse(&format!("passing of `{name}`, of {has} bytes, for {needs} bytes in")));
+                }
+                (offset, formal.size, false)
             }
+            _ if !formal.dimensions.is_empty() => return Err(self.refuse("passing of a register for an array in")),
+            _ => (self.body.place(room, align, self.source.position)?, formal.size, true),
         };
-        let callee_offset = callee_frame.place(formal.size, formal.align) as u32;
+        let callee_offset = callee_frame.place(room, align) as u32;
         if callee_frame.size > MAX_FRAME_BYTES {
             return Err(self.invalid(format_args!("passes more than {MAX_FRAME_BYTES} bytes")));
         }

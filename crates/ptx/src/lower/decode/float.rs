@@ -26,19 +26,19 @@ impl Decoder<'_, '_, '_> {
             "ex2" | "tanh" => self.ty(&[&[F32], HALVES])?,
             _ => self.ty(&[FLOATS, HALVES])?,
         };
-        let mut mode = FloatMode { ftz: self.flag("ftz"), ..FloatMode::default() };
+        // Before sm_20, single precision has no subnormals.
+        let ftz = self.flag("ftz") || (ty == F32 && self.body.module.architecture < 20);
+        let mut mode = FloatMode { ftz, ..FloatMode::default() };
         let exact = matches!(opcode, "add" | "sub" | "mul" | "mad" | "fma");
         let approximate = !exact && self.flag("approx");
+        mode.approximate = approximate || (opcode == "div" && self.flag("full"));
         let (op, count) = match opcode {
             "add" => (FloatOp::Add, 2),
             "sub" => (FloatOp::Sub, 2),
             "mul" => (FloatOp::Mul, 2),
             "mad" | "fma" => (FloatOp::Fma, 3),
             "div" if approximate && ty == F32 => (FloatOp::DivApproximate, 2),
-            "div" => {
-                self.flag("full");
-                (FloatOp::Div, 2)
-            }
+            "div" => (FloatOp::Div, 2),
             "rcp" if approximate && mode.ftz && ty == F64 => (FloatOp::RcpUpper, 1),
             "rsqrt" if mode.ftz && ty == F64 => (FloatOp::RsqrtUpper, 1),
             "rcp" => (FloatOp::Rcp, 1),
@@ -56,13 +56,22 @@ impl Decoder<'_, '_, '_> {
             _ => (FloatOp::Tanh, 1),
         };
         if exact || matches!(op, FloatOp::Div | FloatOp::Rcp | FloatOp::Sqrt) {
-            mode.rounding = self.choice(ROUNDINGS).unwrap_or_default();
+            let named = self.choice(ROUNDINGS);
+            mode.may_contract = named.is_none() && matches!(op, FloatOp::Add | FloatOp::Sub | FloatOp::Mul);
+            // The manual lets only these leave the rounding out, and makes it `.rn` for them.
+            if named.is_none() && !(mode.may_contract || mode.approximate || opcode == "mad") {
+                return Err(self.refuse("lack of a rounding mode in"));
+            }
+            mode.rounding = named.unwrap_or(Rounding::NearestEven);
         }
         mode.saturate = exact && self.flag("sat");
         mode.relu = op == FloatOp::Fma && HALVES.contains(&ty) && self.flag("relu");
         if matches!(op, FloatOp::Min | FloatOp::Max) {
             mode.keep_nan = self.flag("NaN");
-            mode.xor_sign = self.flag("xorsign") && self.flag("abs");
+            mode.xor_sign = self.flag("xorsign");
+            if mode.xor_sign {
+                self.required(&[("abs", ())])?;
+            }
             if self.source.operands.len() == 4 {
                 return Err(self.refuse("form with three inputs of"));
             }

@@ -3,16 +3,13 @@
 use super::Decoder;
 use crate::Type::{self, B8, B16, B32, B64, F16, F16x2, F32, Pred, S32, S64, U32, U64};
 use crate::error::Result;
-use crate::ir::{FloatMode, ImageOp, ImageQuery, Op, Operand, Outside, Register, SurfaceAccess, SurfaceReduction};
+use crate::ir::{
+    FloatMode, Geometry, ImageForm, ImageOp, ImageQuery, Op, Operand, Outside, Register, SurfaceAccess,
+    SurfaceReduction,
+};
 use crate::syntax::Operand as Written;
 
 const ZERO: Operand = Operand::Immediate(0);
-
-#[derive(Clone, Copy)]
-struct Geometry {
-    layered: bool,
-    axes: usize,
-}
 
 impl<'m> Decoder<'_, '_, 'm> {
     pub fn texture(&mut self) -> Result<()> {
@@ -59,10 +56,12 @@ impl<'m> Decoder<'_, '_, 'm> {
             texel => (texel, None),
         };
         let results = self.vector_results(texel, result, lanes)?;
-        if matches!(result, F16 | F16x2) {
+        let is_half = matches!(result, F16 | F16x2);
+        let op = Op::Image(op, ImageForm { geometry, texel: if is_half { F32 } else { result }, has_level });
+        if is_half {
             self.sample_halves(op, result, results, arguments)?;
         } else {
-            self.emit(Op::Image(op), results, arguments)?;
+            self.emit(op, results, arguments)?;
         }
         // No texture is sparse.
         resident.map_or(Ok(()), |_| self.emit(Op::Move(Pred), vec![resident], vec![Operand::Immediate(1)]))
@@ -70,13 +69,13 @@ impl<'m> Decoder<'_, '_, 'm> {
 
     fn sample_halves(
         &mut self,
-        op: ImageOp,
+        op: Op,
         to: Type,
         results: Vec<Option<Register>>,
         arguments: Vec<Operand>,
     ) -> Result<()> {
         let first = self.body.registers(F32, 4);
-        self.emit(Op::Image(op), (first..first + 4).map(Some).collect(), arguments)?;
+        self.emit(op, (first..first + 4).map(Some).collect(), arguments)?;
         let each = 4 / results.len();
         for (index, result) in results.into_iter().enumerate() {
             let singles = (0..each).rev().map(|lane| Operand::Register(first + index * each + lane)).collect();
@@ -114,8 +113,9 @@ impl<'m> Decoder<'_, '_, 'm> {
         let result = vec![self.result(&operands[0], B32)?];
         let handle = self.handle(&operands[1], 0)?.0;
         let level = operands.get(2).map_or(Ok(ZERO), |level| self.value(level, S32))?;
+        let form = ImageForm { geometry: Geometry::default(), texel: U32, has_level };
         match query {
-            Some(query) => self.emit(Op::Image(ImageOp::Query(query)), result, vec![handle, level]),
+            Some(query) => self.emit(Op::Image(ImageOp::Query(query), form), result, vec![handle, level]),
             None => self.emit(Op::Move(B32), result, vec![ZERO]),
         }
     }
@@ -145,15 +145,16 @@ impl<'m> Decoder<'_, '_, 'm> {
             _ => ImageOp::Reduce(self.surface_reduction(ty.is_signed())?, access),
         };
 
+        let op = Op::Image(op, ImageForm { geometry, texel: ty, has_level: false });
         let operands = self.operands(2, 2)?;
         if opcode == "suld" {
             let (results, place) =
                 (self.vector_results(&operands[0], ty, lanes)?, self.place(&operands[1], geometry, S32)?);
-            return self.emit(Op::Image(op), results, place);
+            return self.emit(op, results, place);
         }
         let mut arguments = self.place(&operands[0], geometry, S32)?;
         arguments.extend(self.vector_values(&operands[1], ty, lanes)?);
-        self.emit(Op::Image(op), Vec::new(), arguments)
+        self.emit(op, Vec::new(), arguments)
     }
 
     fn surface_reduction(&mut self, signed: bool) -> Result<SurfaceReduction> {
@@ -170,6 +171,7 @@ impl<'m> Decoder<'_, '_, 'm> {
         if self.modifiers.iter().any(|name| name.ends_with("2dms")) {
             return Err(self.refuse("multisample instruction"));
         }
+        let cube = self.modifiers.iter().any(|name| name.ends_with("cube"));
         let (layered, axes) = self.required(&[
             ("1d", (false, 1)),
             ("2d", (false, 2)),
@@ -179,7 +181,7 @@ impl<'m> Decoder<'_, '_, 'm> {
             ("a2d", (true, 2)),
             ("acube", (true, 3)),
         ])?;
-        Ok(Geometry { layered, axes })
+        Ok(Geometry { axes, layered, cube })
     }
 
     /// `[handle, ...]`, with `more` items after the handle.
@@ -198,7 +200,7 @@ impl<'m> Decoder<'_, '_, 'm> {
     fn place(&mut self, operand: &'m Written<'m>, geometry: Geometry, ty: Type) -> Result<Vec<Operand>> {
         let (handle, rest) = self.handle(operand, 1)?;
         let skipped = usize::from(geometry.layered);
-        let mut values = self.padded(&rest[0], skipped + geometry.axes, ty)?;
+        let mut values = self.padded(&rest[0], skipped + usize::from(geometry.axes), ty)?;
         match &rest[0] {
             // A literal layer is an integer, whatever the coordinates are.
             Written::Vector(items) if geometry.layered => values[0] = self.value(&items[0], U32)?,
@@ -211,7 +213,7 @@ impl<'m> Decoder<'_, '_, 'm> {
 
     /// One value for each axis.
     fn axes(&mut self, operand: &'m Written<'m>, geometry: Geometry, ty: Type) -> Result<[Operand; 3]> {
-        let values = self.padded(operand, geometry.axes, ty)?;
+        let values = self.padded(operand, geometry.axes.into(), ty)?;
         Ok(std::array::from_fn(|axis| values.get(axis).copied().unwrap_or(ZERO)))
     }
 

@@ -4,25 +4,30 @@ use super::{BITS, Decoder, FLOATS, HALVES, INTEGERS};
 use crate::Space;
 use crate::Type::{self, B8, B16, B32, B64, B128, Pred, S8, S32, S64, U8, U32, U64};
 use crate::error::Result;
-use crate::ir::{Access, AtomicOp, MemoryBarrierOp, Op, Operand};
+use crate::ir::{Access, AtomicOp, MemoryBarrierOp, Op, Operand, Ordering, Scope};
 use crate::limits::MAX_ALIGNMENT;
 use crate::syntax::Operand as Written;
 
 const STORABLE: &[&[Type]] = &[BITS, INTEGERS, FLOATS, HALVES, &[B8, U8, S8, B128]];
 
-fn is_scope(name: &str) -> bool {
-    matches!(name, "cta" | "gpu" | "sys")
-}
+const SCOPES: &[(&str, Scope)] = &[("cta", Scope::Block), ("gpu", Scope::Device), ("sys", Scope::System)];
+const ORDERINGS: &[(&str, Ordering)] = &[
+    ("weak", Ordering::Weak),
+    ("volatile", Ordering::Volatile),
+    ("cv", Ordering::Volatile),
+    ("relaxed", Ordering::Relaxed),
+    ("acquire", Ordering::Acquire),
+    ("release", Ordering::Release),
+    ("acq_rel", Ordering::AcquireRelease),
+];
 
 fn is_cache_hint(name: &str) -> bool {
-    matches!(name, "nc" | "ca" | "cg" | "cs" | "lu" | "wb" | "wt")
-        || name.starts_with("L1::")
-        || name.starts_with("L2::")
+    matches!(name, "ca" | "cg" | "cs" | "lu" | "wb" | "wt") || name.starts_with("L1::") || name.starts_with("L2::")
 }
 
 impl<'m> Decoder<'_, '_, 'm> {
     fn space(&mut self) -> Space {
-        let in_kernel = self.body.function.kernel.is_some();
+        let in_kernel = self.body.function.is_kernel;
         let space = self.take(|name| match name {
             "param::entry" => Some(Space::Param),
             "param::func" => Some(Space::Local),
@@ -34,20 +39,29 @@ impl<'m> Decoder<'_, '_, 'm> {
 
     /// Takes the modifiers for the space, the ordering and the caches.
     fn access(&mut self) -> Access {
-        let release = self.flag("release") | self.flag("acq_rel");
-        // `.cv` asks for a fresh read each time, so it can wait for another thread as `.volatile` can.
-        let strong = release | self.flag("volatile") | self.flag("relaxed") | self.flag("acquire") | self.flag("cv");
-        self.ignore(|name| matches!(name, "weak" | "mmio") || is_scope(name) || is_cache_hint(name));
-        Access { space: self.space(), offset: 0, strong, release }
+        // These are what the manual gives an instruction that names none.
+        let (ordering, scope) = match self.source.opcode {
+            "atom" | "red" => (Ordering::Relaxed, Scope::Device),
+            "mbarrier" => (Ordering::AcquireRelease, Scope::Block),
+            _ => (Ordering::Weak, Scope::System),
+        };
+        let (ordering, scope) = (self.choice(ORDERINGS).unwrap_or(ordering), self.choice(SCOPES).unwrap_or(scope));
+        let read_only = self.flag("nc") || self.source.opcode == "ldu";
+        self.ignore(|name| name == "mmio" || is_cache_hint(name));
+        Access { space: self.space(), offset: 0, ordering, scope, read_only }
     }
 
     /// Decodes `[address]`, and completes `access` from it.
-    fn location(&mut self, operand: &'m Written<'m>, access: &mut Access) -> Result<Operand> {
+    pub fn location(&mut self, operand: &'m Written<'m>, access: &mut Access) -> Result<Operand> {
         let inner = match operand {
             Written::Address(items) if items.len() == 1 => &items[0],
             Written::Element(..) => operand,
             _ => return Err(self.invalid("needs an address in brackets")),
         };
+        // Only a plain load or store by name lets a variable of the frame stay out of memory.
+        if !matches!(self.source.opcode, "ld" | "st") {
+            self.note_escape(inner);
+        }
         let (base, offset, space) = self.address(inner)?;
         access.offset = offset;
         match (access.space, space) {
@@ -61,7 +75,7 @@ impl<'m> Decoder<'_, '_, 'm> {
         Ok(base)
     }
 
-    fn writable_location(&mut self, operand: &'m Written<'m>, access: &mut Access) -> Result<Operand> {
+    pub fn writable_location(&mut self, operand: &'m Written<'m>, access: &mut Access) -> Result<Operand> {
         let base = self.location(operand, access)?;
         if matches!(access.space, Space::Const | Space::Param) {
             return Err(self.invalid("writes to memory that is read-only"));
@@ -132,21 +146,22 @@ impl<'m> Decoder<'_, '_, 'm> {
         self.emit(Op::Atomic(op, access, ty), results, arguments)
     }
 
-    /// The IR's copy is complete when it returns, so the instructions that wait for one do nothing.
     pub fn copy_async(&mut self) -> Result<()> {
         if !self.flag("async") || self.modifiers.contains(&"bulk") {
             return Err(self.refuse("instruction"));
         }
-        if self.flag("commit_group") || self.flag("wait_all") || self.flag("wait_group") {
-            return Ok(());
+        if self.flag("commit_group") {
+            return self.effect(Op::CommitCopies, &[]);
+        }
+        if self.flag("wait_all") {
+            return self.effect(Op::AwaitCopies(None), &[]);
+        }
+        if self.flag("wait_group") {
+            let pending = self.constant(&self.operands(1, 1)?[0])?;
+            return self.emit(Op::AwaitCopies(Some(pending as u32)), Vec::new(), Vec::new());
         }
         if self.flag("mbarrier") {
-            // Without `.noinc` it adds one to the count and then arrives, which leaves the count as it was.
-            if self.flag("noinc") {
-                return self.memory_barrier();
-            }
-            self.modifiers.clear();
-            return Ok(());
+            return self.memory_barrier();
         }
         let (mut to, mut from) = (self.access(), self.access());
         let operands = self.operands(3, 5)?;
@@ -177,13 +192,15 @@ impl<'m> Decoder<'_, '_, 'm> {
         if self.flag("pending_count") {
             return self.plain(Op::PendingCount, U32, &[B64]);
         }
-        if self.flag("inval") {
-            return Ok(());
-        }
-        let (op, result, argument) = if self.flag("init") {
+        let (op, result, argument) = if self.source.opcode == "cp" {
+            self.required(&[("arrive", ())])?;
+            (if self.flag("noinc") { MemoryBarrierOp::Arrive } else { MemoryBarrierOp::TrackCopies }, None, U32)
+        } else if self.flag("inval") {
+            (MemoryBarrierOp::Invalidate, None, U32)
+        } else if self.flag("init") {
             (MemoryBarrierOp::Init, None, U32)
         } else if self.flag("arrive") {
-            (MemoryBarrierOp::Arrive, Some(B64).filter(|_| self.source.opcode != "cp"), U32)
+            (MemoryBarrierOp::Arrive, Some(B64), U32)
         } else if self.flag("arrive_drop") {
             (MemoryBarrierOp::ArriveDrop, Some(B64), U32)
         } else if !self.flag("test_wait") && !self.flag("try_wait") {
@@ -194,8 +211,9 @@ impl<'m> Decoder<'_, '_, 'm> {
             (MemoryBarrierOp::TestState, Some(Pred), B64)
         };
         let first = usize::from(result.is_some());
-        let arrives = matches!(op, MemoryBarrierOp::Arrive | MemoryBarrierOp::ArriveDrop);
-        let operands = self.operands(first + 2 - usize::from(arrives), first + 3)?;
+        let needs_value =
+            matches!(op, MemoryBarrierOp::Init | MemoryBarrierOp::TestState | MemoryBarrierOp::TestParity);
+        let operands = self.operands(first + 1 + usize::from(needs_value), first + 3)?;
         let result = match result {
             Some(ty) => self.result(&operands[0], ty)?,
             None => None,
@@ -246,18 +264,29 @@ impl<'m> Decoder<'_, '_, 'm> {
     }
 
     pub fn fence(&mut self) -> Result<()> {
-        let beyond_block = !self.flag("cta");
+        let is_proxy = self.flag("proxy");
         // The IR has one view of memory, so a fence between proxies is an ordinary one.
-        if self.flag("proxy") {
+        if is_proxy {
             self.ignore(|name| matches!(name, "alias" | "async" | "global" | "shared::cta"));
         }
-        self.ignore(|name| matches!(name, "gl" | "sc" | "acq_rel" | "acquire" | "release") || is_scope(name));
-        self.effect(Op::Fence { beyond_block }, &[])
+        let ordering = if self.source.opcode == "membar" || self.flag("sc") {
+            Ordering::Sequential
+        } else {
+            self.choice(&ORDERINGS[4..]).unwrap_or(Ordering::AcquireRelease)
+        };
+        let scope = match self.choice(SCOPES).or_else(|| self.choice(&[("gl", Scope::Device)])) {
+            Some(scope) => scope,
+            None if is_proxy => Scope::System,
+            None => return self.no_modifier_left().and(Err(self.invalid("needs a scope such as `.gpu`"))),
+        };
+        self.effect(Op::Fence(ordering, scope), &[])
     }
 
     /// Instructions that only tune a GPU. `griddepcontrol` is one, since a launch starts after the last has ended.
     pub fn hint(&mut self) -> Result<()> {
-        self.modifiers.clear();
+        const WORDS: &str = "global local const param L1 L2 tensormap fractional range cvt b64 mask launch_dependents \
+            wait inc dec sync aligned u32";
+        self.ignore(|name| is_cache_hint(name) || WORDS.split(' ').any(|word| word == name));
         if self.source.opcode == "createpolicy" {
             let result = self.result(&self.operands(1, 4)?[0], B64)?;
             self.emit(Op::Move(B64), vec![result], vec![Operand::Immediate(0)])?;

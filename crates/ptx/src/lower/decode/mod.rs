@@ -7,6 +7,7 @@ mod convert;
 mod float;
 mod image;
 mod integer;
+mod matrix;
 mod memory;
 mod operand;
 mod sync;
@@ -20,6 +21,7 @@ use crate::{Error, Type, syntax};
 pub fn instruction<'m>(body: &mut Body<'_, 'm>, source: &'m syntax::Instruction<'m>) -> Result<()> {
     let mut decoder = Decoder { body, source, modifiers: source.modifiers.clone() };
     decoder.body.line = source.position.line;
+    decoder.body.converged = false;
     decoder.body.guard = match source.guard {
         Some((name, negated)) => Some(Guard { register: decoder.predicate(name)?, negated }),
         None => None,
@@ -43,10 +45,8 @@ const WORDS: &[Type] = &[Type::U32, Type::S32];
 
 impl<'m> Decoder<'_, '_, 'm> {
     fn decode(&mut self) -> Result<()> {
-        if let Some(name) = self.source.cluster_register() {
-            return Err(self.source.position.unsupported(format_args!("the cluster register `{name:.80}`")));
-        }
-        if self.source.uses_clusters() {
+        let is_cluster_opcode = matches!(self.source.opcode, "mapa" | "getctarank" | "clusterlaunchcontrol");
+        if is_cluster_opcode || self.modifiers.iter().any(|modifier| modifier.contains("cluster")) {
             return Err(self.refuse("cluster instruction"));
         }
         let is_float = || self.modifiers.iter().filter_map(|name| Type::from_name(name)).any(Type::is_float);
@@ -85,13 +85,12 @@ impl<'m> Decoder<'_, '_, 'm> {
             "ret" => self.ret(),
             "exit" => self.effect(Op::Exit, &[]),
             "trap" | "brkpt" => self.effect(Op::Trap, &[]),
-            "mma" | "wmma" | "wgmma" | "ldmatrix" | "stmatrix" | "movmatrix" | "tcgen05" => {
-                Err(self.refuse("matrix instruction"))
-            }
+            "mma" | "wmma" | "ldmatrix" | "stmatrix" | "movmatrix" => self.matrix(),
+            "wgmma" | "tcgen05" => Err(self.refuse("matrix instruction")),
             "tex" | "tld4" => self.texture(),
             "txq" | "suq" => self.image_query(),
             "suld" | "sust" | "sured" => self.surface(),
-            "istypep" | "multimem" | "tensormap" => Err(self.refuse("instruction")),
+            "istypep" | "multimem" | "tensormap" | "fabric" => Err(self.refuse("instruction")),
             opcode => match video::opcode(opcode) {
                 Some((name, lanes)) => self.video(name, lanes),
                 None => Err(self.source.position.invalid(format!("`{opcode:.80}` is not a PTX instruction"))),
@@ -123,6 +122,11 @@ impl<'m> Decoder<'_, '_, 'm> {
 
     fn flag(&mut self, name: &str) -> bool {
         self.choice(&[(name, ())]).is_some()
+    }
+
+    /// Takes `.uni` or `.aligned`.
+    fn promise(&mut self, name: &str) {
+        self.body.converged |= self.flag(name);
     }
 
     fn choice<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {

@@ -2,12 +2,11 @@
 
 use super::Decoder;
 use crate::error::Result;
-use crate::ir::{Comparison, Operand, Register, Special};
+use crate::ir::{Comparison, IntegerOp, Op, Operand, RESERVED_SHARED_BYTES, Register, Special};
 use crate::lower::Global;
-use crate::lower::data::literal;
 use crate::lower::scope::Symbol;
 use crate::syntax::Operand as Written;
-use crate::{Space, Type};
+use crate::{Features, Space, Type};
 
 fn lane_index(member: &str) -> Option<u32> {
     Some(match member {
@@ -21,7 +20,6 @@ fn lane_index(member: &str) -> Option<u32> {
 
 fn special(name: &str, member: Option<&str>) -> Option<Operand> {
     let axis = || member.and_then(lane_index).map(|axis| axis as u8);
-    let numbered = |prefix| name.strip_prefix(prefix).is_some_and(|rest: &str| rest.starts_with(char::is_numeric));
     Some(Operand::Special(match name {
         "%tid" | "%ntid" | "%ctaid" | "%nctaid" if axis() == Some(3) => return Some(Operand::Immediate(0)),
         "%tid" => Special::ThreadId(axis()?),
@@ -44,17 +42,26 @@ fn special(name: &str, member: Option<&str>) -> Option<Operand> {
         "%clock_hi" | "%globaltimer_hi" => Special::Clock(32),
         "%dynamic_smem_size" => Special::DynamicSharedBytes,
         "%total_smem_size" | "%aggr_smem_size" => Special::TotalSharedBytes,
-        // No counter runs, no launch is cooperative or in a device graph, and no shared memory is reserved.
-        _ if numbered("%pm") || numbered("%envreg") => return Some(Operand::Immediate(0)),
-        _ if name == "%current_graph_exec" || name.starts_with("%reserved_smem_offset") => {
-            return Some(Operand::Immediate(0));
-        }
+        "%reserved_smem_offset_begin" | "%reserved_smem_offset_0" => Special::ReservedShared(0),
+        "%reserved_smem_offset_1" => Special::ReservedShared(RESERVED_SHARED_BYTES / 4),
+        "%reserved_smem_offset_end" => Special::ReservedShared(RESERVED_SHARED_BYTES),
+        "%reserved_smem_offset_cap" => return Some(Operand::Immediate(RESERVED_SHARED_BYTES.into())),
+        "%envreg1" => Special::GridWorkspace { high: true },
+        "%envreg2" => Special::GridWorkspace { high: false },
+        // The manual gives 0 outside a graph that was launched from the device.
+        "%current_graph_exec" => return Some(Operand::Immediate(0)),
         _ => return None,
     }))
 }
 
+/// Whether `name` is one of PTX's special registers that has no meaning in the IR.
+fn is_unsupported_special(name: &str) -> bool {
+    let numbered = |prefix| name.strip_prefix(prefix).is_some_and(|rest: &str| rest.starts_with(char::is_numeric));
+    numbered("%pm") || numbered("%envreg") || crate::info::register_features(name) == Features::CLUSTERS
+}
+
 impl<'m> Decoder<'_, '_, 'm> {
-    pub fn symbol(&mut self, name: &'m str) -> Result<Symbol<'m>> {
+    pub fn symbol(&mut self, name: &str) -> Result<Symbol<'m>> {
         self.body.find(name).ok_or_else(|| self.source.position.invalid(format!("`{name:.200}` is not declared")))
     }
 
@@ -112,6 +119,9 @@ impl<'m> Decoder<'_, '_, 'm> {
         let (name, member) = match *operand {
             Written::Name(name) => (name, None),
             Written::Member(name, member) => (name, Some(member)),
+            Written::Offset(name, addend) if matches!(self.body.find(name), Some(Symbol::Register(..))) => {
+                return self.register_plus(name, addend, ty);
+            }
             Written::Offset(..) | Written::Element(..) if ty.bits() >= 32 => return self.variable_address(operand),
             Written::Vector(ref items) if items.len() == 1 => return self.value(&items[0], ty),
             Written::Not(ref inner) if ty == Type::Pred => {
@@ -119,7 +129,7 @@ impl<'m> Decoder<'_, '_, 'm> {
                 return self.predicate(name).map(Operand::Not);
             }
             _ => {
-                let bits = literal(operand, ty).map(Operand::Immediate);
+                let bits = operand.literal(ty).map(Operand::Immediate);
                 return bits.ok_or_else(|| self.invalid(format_args!("has an operand that is not `{ty}`")));
             }
         };
@@ -129,13 +139,46 @@ impl<'m> Decoder<'_, '_, 'm> {
             }
             Some(_) if member.is_none() && ty.bits() >= 32 => self.variable_address(operand),
             None if let Some(special) = special(name, member).filter(|_| ty != Type::Pred) => Ok(special),
+            None if is_unsupported_special(name) => {
+                Err(self.source.position.unsupported(format_args!("the special register `{name:.80}`")))
+            }
             _ => self.typed_register(name, member, ty).map(Operand::Register),
         }
     }
 
+    /// `r + 1`.
+    fn register_plus(&mut self, name: &'m str, addend: i64, ty: Type) -> Result<Operand> {
+        let register = self.typed_register(name, None, ty)?;
+        match self.bits_of(register) {
+            _ if ty.is_float() => Err(self.refuse("sum inside an operand of")),
+            16 => Ok(self.sum(register, addend, Type::U16)),
+            32 => Ok(self.sum(register, addend, Type::U32)),
+            64 => Ok(self.sum(register, addend, Type::U64)),
+            _ => Err(self.invalid(format_args!("cannot add to `{name}`"))),
+        }
+    }
+
+    fn sum(&mut self, register: Register, addend: i64, ty: Type) -> Operand {
+        let sum = self.body.registers(ty, 1);
+        let addend = Operand::Immediate(addend as u64 & u64::MAX >> (64 - ty.bits()));
+        self.body.emit(Op::Integer(IntegerOp::Add, ty), vec![Some(sum)], vec![Operand::Register(register), addend]);
+        Operand::Register(sum)
+    }
+
+    pub fn note_escape(&mut self, address: &Written<'_>) {
+        if let Written::Name(name) | Written::Offset(name, _) | Written::Element(name, _) = address
+            && let Some(Symbol::Frame(offset, variable)) = self.body.find(name)
+        {
+            self.body.escape(offset, variable);
+        }
+    }
+
+    /// A variable's address, as a value.
     fn variable_address(&mut self, operand: &'m Written<'m>) -> Result<Operand> {
+        self.note_escape(operand);
         match self.address(operand)? {
-            (Operand::Register(_), ..) => Err(self.invalid("cannot add to a register inside an operand")),
+            (Operand::Register(start), bytes, Some(_)) => Ok(self.sum(start, bytes, Type::U64)),
+            (Operand::Register(_), ..) => Err(self.invalid("needs a scalar register")),
             (address, ..) => Ok(address),
         }
     }
@@ -162,13 +205,14 @@ impl<'m> Decoder<'_, '_, 'm> {
             Symbol::Frame(offset, variable) => {
                 (Operand::Frame(bytes(variable).wrapping_add(offset.into())), 0, Some(Space::Local))
             }
+            Symbol::Unsized(start, variable) => (Operand::Register(start), bytes(variable), Some(Space::Local)),
             Symbol::Argument(offset, variable) => {
                 (Operand::Immediate(bytes(variable).wrapping_add(offset.into()) as u64), 0, Some(Space::Param))
             }
             Symbol::Global(Global::Variable(id, variable)) => {
                 (Operand::Variable(id, bytes(variable)), 0, Some(variable.space))
             }
-            Symbol::Global(global) => (global.address(count, self.source.position)?, 0, None),
+            Symbol::Global(global) => (self.body.module.address(global, count, self.source.position)?, 0, None),
             _ => return Err(self.invalid(format_args!("cannot take `{name}` as an address"))),
         })
     }
@@ -208,6 +252,12 @@ impl<'m> Decoder<'_, '_, 'm> {
     }
 
     pub fn vector_values(&mut self, operand: &'m Written<'m>, ty: Type, lanes: u32) -> Result<Vec<Operand>> {
+        if let (Written::Name(name), 4) = (operand, lanes)
+            && self.body.find(name).is_none()
+            && let Some(axes) = ["x", "y", "z", "w"].into_iter().map(|axis| special(name, Some(axis))).collect()
+        {
+            return Ok(axes);
+        }
         self.vector(operand, (ty, lanes), Self::value, Operand::Register)
     }
 

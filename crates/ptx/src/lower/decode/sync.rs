@@ -7,11 +7,14 @@ use crate::ir::{BarrierOp, Op, Operand, Reduction, Shuffle, WarpOp};
 
 impl Decoder<'_, '_, '_> {
     pub fn barrier(&mut self) -> Result<()> {
-        self.ignore(|name| matches!(name, "cta" | "aligned"));
+        self.flag("cta");
+        self.promise("aligned");
         if self.flag("warp") {
             self.required(&[("sync", ())])?;
             return self.effect(Op::Warp(WarpOp::Sync), &[B32]);
         }
+        // `bar` is short for `barrier.aligned`.
+        self.body.converged |= self.source.opcode == "bar";
         let (op, result) = if self.flag("red") {
             let op = self.required(&[("popc", BarrierOp::Count), ("and", BarrierOp::All), ("or", BarrierOp::Any)])?;
             (op, Some(self.ty(&[&[if op == BarrierOp::Count { U32 } else { Pred }]])?))

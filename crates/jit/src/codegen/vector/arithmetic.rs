@@ -1,0 +1,206 @@
+//! The primitive operations on vectors.
+
+use cranelift_codegen::ir::condcodes::{CondCode, FloatCC};
+use cranelift_codegen::ir::types::{F32X4, F64X2, I32X4, I64X2};
+use cranelift_codegen::ir::{InstBuilder, Value};
+use cuvee_ptx::Space;
+use cuvee_ptx::ir::{Comparison, Rounding};
+use cuvee_ssa::{self as ssa, Binary, Float, InstData, Op, Unary, Width};
+
+use super::Group;
+use super::lanes::{float_parts, integer_parts};
+use crate::codegen::scalar::{Values, float_condition, integer_condition};
+
+/// A sum of this and a whole number below 2^32 has that number in its low half.
+const TO_INTEGER: f64 = 6_755_399_441_055_744.0;
+
+impl Group<'_, '_> {
+    /// Applies `each` to the first vectors of some values, then to their second ones, and so on.
+    fn by_parts(&mut self, values: &[ssa::Value], mut each: impl FnMut(&mut Self, &[Value]) -> Value) -> Values {
+        let all: Vec<_> = values.iter().map(|&value| self.parts(value)).collect();
+        (0..all[0].len()).map(|index| each(self, &all.iter().map(|parts| parts[index]).collect::<Values>())).collect()
+    }
+
+    /// A pure operation, unless the host has no vector instructions for it.
+    pub fn in_vectors(&mut self, inst: &InstData) -> Option<Values> {
+        let (arguments, width) = (&inst.arguments[..], self.function.width(inst.results[0]));
+        Some(match inst.op {
+            Op::Unary(op) => self.unary(op, arguments[0], width)?,
+            Op::Binary(op) => self.binary(op, arguments, width)?,
+            Op::Compare { comparison, signed } => {
+                let answers = self.by_parts(arguments, |this, parts| {
+                    let [a, b] = [0, 1].map(|side| this.e.bits_of(parts[side]));
+                    this.e.ins().icmp(integer_condition(comparison, signed), a, b)
+                });
+                self.predicate_from(&answers)
+            }
+            Op::FloatCompare { comparison, unordered } => {
+                let condition = float_condition(comparison, unordered);
+                let answers =
+                    self.by_parts(arguments, |this, parts| this.float_compare(condition, [parts[0], parts[1]]));
+                self.predicate_from(&answers)
+            }
+            Op::Select => self.extreme(arguments).unwrap_or_else(|| {
+                let [predicate, yes, no] = [0, 1, 2].map(|index| self.parts(arguments[index]));
+                self.blend(&predicate, &yes, &no)
+            }),
+            Op::Float(Float::CopySign, _) => {
+                let sign = self.vector_constant(integer_parts(width), |_| 1 << (width.bits() - 1));
+                let is_zero = self.function.as_constant(arguments[0]) == Some(0);
+                self.by_parts(arguments, |this, parts| {
+                    let [size, signed] = [0, 1].map(|side| this.e.bits_of(parts[side]));
+                    if is_zero { this.e.ins().band(signed, sign) } else { this.e.ins().bitselect(sign, signed, size) }
+                })
+            }
+            Op::Float(op, _) => self.by_parts(arguments, |this, parts| this.e.float(op, parts)),
+            Op::ToGeneric(Space::Global) | Op::FromGeneric(Space::Global) => self.parts(arguments[0]),
+            _ => return None,
+        })
+    }
+
+    /// It uses only the conditions that every host has for vectors.
+    fn float_compare(&mut self, condition: FloatCC, operands: [Value; 2]) -> Value {
+        use FloatCC::{
+            Equal, GreaterThan, GreaterThanOrEqual, LessThan, LessThanOrEqual, NotEqual, Ordered, Unordered,
+        };
+        let [a, b] = operands.map(|part| self.e.as_float(part));
+        match condition {
+            Equal | NotEqual | LessThan | LessThanOrEqual | GreaterThan | GreaterThanOrEqual => {
+                self.e.ins().fcmp(condition, a, b)
+            }
+            Ordered | Unordered if cfg!(target_arch = "x86_64") => self.e.ins().fcmp(condition, a, b),
+            Ordered | FloatCC::OrderedNotEqual => {
+                let below = if condition == Ordered { LessThanOrEqual } else { LessThan };
+                let [below, above] = [below, GreaterThan].map(|condition| self.e.ins().fcmp(condition, a, b));
+                self.e.ins().bor(below, above)
+            }
+            _ => {
+                let opposite = self.float_compare(condition.complement(), operands);
+                self.e.ins().bnot(opposite)
+            }
+        }
+    }
+
+    /// A choice of the lesser or the greater of two floats, in the form that becomes one instruction.
+    fn extreme(&mut self, arguments: &[ssa::Value]) -> Option<Values> {
+        let (test, ty) = (self.function.producer(arguments[0])?, float_parts(self.function.width(arguments[1])));
+        if test.op != (Op::FloatCompare { comparison: Comparison::Lt, unordered: false })
+            || ![[arguments[1], arguments[2]], [arguments[2], arguments[1]]]
+                .iter()
+                .any(|pair| test.arguments[..] == *pair)
+        {
+            return None;
+        }
+        let is_lesser = test.arguments[0] == arguments[1];
+        Some(self.by_parts(&arguments[1..], |this, parts| {
+            let [yes, no] = [0, 1].map(|side| this.e.cast(parts[side], ty));
+            let (a, b) = if is_lesser { (yes, no) } else { (no, yes) };
+            let is_less = this.e.ins().fcmp(FloatCC::LessThan, a, b);
+            let is_less = this.e.cast(is_less, ty);
+            this.e.ins().bitselect(is_less, yes, no)
+        }))
+    }
+
+    /// Doubles the width of each lane.
+    pub fn extend(&mut self, parts: &[Value], signed: bool) -> Values {
+        let halves = |&part: &Value| {
+            let part = self.e.bits_of(part);
+            match signed {
+                true => [self.e.ins().swiden_low(part), self.e.ins().swiden_high(part)],
+                false => [self.e.ins().uwiden_low(part), self.e.ins().uwiden_high(part)],
+            }
+        };
+        parts.iter().flat_map(halves).collect()
+    }
+
+    /// Applies `each` to the low two lanes of each 32-bit vector, and then to its high two.
+    fn by_pairs(&mut self, parts: &[Value], mut each: impl FnMut(&mut Self, Value) -> Value) -> Values {
+        let mut pair = |&part: &Value| [part, self.pick([part; 2], [2, 3, 2, 3], I32X4)].map(|low| each(self, low));
+        parts.iter().flat_map(&mut pair).collect()
+    }
+
+    fn words_to_doubles(&mut self, parts: &[Value], signed: bool) -> Values {
+        self.by_pairs(parts, |this, part| {
+            let wide = this.extend(&[part], signed)[0];
+            if signed { this.e.ins().fcvt_from_sint(F64X2, wide) } else { this.e.ins().fcvt_from_uint(F64X2, wide) }
+        })
+    }
+
+    fn unary(&mut self, op: Unary, value: ssa::Value, to: Width) -> Option<Values> {
+        let (parts, from) = (self.parts(value), self.function.width(value));
+        Some(match (op, from, to) {
+            (Unary::Extend { signed }, ..) => self.extend(&parts, signed),
+            (Unary::Low | Unary::High, ..) => self.halves(&parts, op == Unary::High),
+            (Unary::Promote, ..) => self.by_pairs(&parts, |this, part| {
+                let singles = this.e.cast(part, F32X4);
+                this.e.ins().fvpromote_low(singles)
+            }),
+            (Unary::Demote, ..) => {
+                let lows = self.by_parts(&[value], |this, parts| {
+                    let doubles = this.e.as_float(parts[0]);
+                    this.e.ins().fvdemote(doubles)
+                });
+                lows.chunks(2).map(|pair| self.pick([pair[0], pair[1]], [0, 1, 4, 5], F32X4)).collect()
+            }
+            (Unary::FloatToInteger { signed }, Width::B32, Width::B32) => self.by_parts(&[value], |this, parts| {
+                let part = this.e.as_float(parts[0]);
+                if signed {
+                    this.e.ins().fcvt_to_sint_sat(I32X4, part)
+                } else {
+                    this.e.ins().fcvt_to_uint_sat(I32X4, part)
+                }
+            }),
+            (Unary::IntegerToFloat { signed }, Width::B32, Width::B32) => self.by_parts(&[value], |this, parts| {
+                let part = this.e.bits_of(parts[0]);
+                if signed { this.e.ins().fcvt_from_sint(F32X4, part) } else { this.e.ins().fcvt_from_uint(F32X4, part) }
+            }),
+            (Unary::IntegerToFloat { signed }, Width::B32, Width::B64) => self.words_to_doubles(&parts, signed),
+            _ => return None,
+        })
+    }
+
+    fn binary(&mut self, op: Binary, arguments: &[ssa::Value], width: Width) -> Option<Values> {
+        let [a, b] = [0, 1].map(|side| self.parts(arguments[side]));
+        Some(match op {
+            Binary::Join => self.join(&a, &b),
+            Binary::Shl | Binary::Shr { .. } if self.lockstep.shape(arguments[1]).is_uniform() => {
+                let amount = self.first(arguments[1]);
+                a.iter().map(|&part| self.e.binary(op, part, amount, None)).collect()
+            }
+            Binary::MulHigh { signed } if width == Width::B32 => {
+                let [a, b] = [a, b].map(|parts| self.extend(&parts, signed));
+                let products: Values = a.into_iter().zip(b).map(|(a, b)| self.e.ins().imul(a, b)).collect();
+                self.halves(&products, true)
+            }
+            Binary::Div { signed } | Binary::Rem { signed } if width == Width::B32 => {
+                self.divide(&a, &b, signed, matches!(op, Binary::Rem { .. }))
+            }
+            Binary::Shl | Binary::Shr { .. } | Binary::MulHigh { .. } | Binary::Div { .. } | Binary::Rem { .. } => {
+                return None;
+            }
+            _ => a.into_iter().zip(b).map(|(a, b)| self.e.binary(op, a, b, None)).collect(),
+        })
+    }
+
+    /// A quotient of 32-bit integers in double precision is never rounded up to the next whole number.
+    fn divide(&mut self, a: &[Value], b: &[Value], signed: bool, wants_remainder: bool) -> Values {
+        let [dividends, divisors] = [a, b].map(|parts| self.words_to_doubles(parts, signed));
+        let (shift, zero) = (self.vector_constant(I64X2, |_| TO_INTEGER.to_bits()), self.vector_constant(I32X4, |_| 0));
+        let divide = |(dividend, divisor)| {
+            let quotient = self.e.float(Float::Div, &[dividend, divisor]);
+            let whole = self.e.float(Float::Round(Rounding::Zero), &[quotient]);
+            self.e.float(Float::Add, &[whole, shift])
+        };
+        let shifted: Values = dividends.into_iter().zip(divisors).map(divide).collect();
+        let (quotients, by_zero) = (self.halves(&shifted, false), self.equal_lanes(b, &[zero; 2]));
+        let finish = |part: usize| {
+            let mut result = quotients[part];
+            if wants_remainder {
+                let product = self.e.binary(Binary::Mul, result, b[part], None);
+                result = self.e.binary(Binary::Sub, a[part], product, None);
+            }
+            self.e.ins().bor(result, by_zero[part])
+        };
+        (0..a.len()).map(finish).collect()
+    }
+}

@@ -1,0 +1,148 @@
+//! A fast way to sample the commonest textures: one plane of plain channels, with no border.
+//!
+//! It works on a group's lanes together, with the format decided once. `sample` defines the results, and this gives the
+//! same bits.
+
+use cuvee_ssa::evaluate::Format as FloatFormat;
+
+use super::texels::Texels;
+use super::{Image, Number, Shape, Source, Wrap};
+use crate::runtime::{LANES, Row};
+
+/// Up to this many texels from the origin, a coordinate's 256ths are exact in single precision.
+const REACH: f32 = 16384.0;
+/// A sum with this is rounded to a whole number.
+const ROUNDER: f32 = 12_582_912.0;
+
+type Sample = fn(&Plane, &Texels, &[Axis; 2], u32) -> [[f32; 4]; LANES];
+
+pub struct Plane {
+    /// The instance of `filter` for its format.
+    filter: Sample,
+    size: [u32; 2],
+    /// The texels in one unit of each coordinate.
+    scale: [f32; 2],
+    wrap: [Wrap; 2],
+    is_linear: bool,
+    swizzle: [Source; 4],
+}
+
+/// For each lane, the two texels along one axis that it reads, and the weight of the second.
+struct Axis {
+    indices: [[u32; LANES]; 2],
+    weights: [f32; LANES],
+}
+
+impl Plane {
+    pub fn of(image: &Image) -> Option<Self> {
+        let (sampler, [level]) = (image.sampler?, image.levels[..].try_into().ok()?);
+        let super::Level { size: [width, height, _], .. } = level;
+        let wrap = [sampler.wrap[0], sampler.wrap[1]];
+        if image.shape != Shape::Plane || image.layered || wrap.contains(&Wrap::Border) || width.max(height) > 1 << 24 {
+            return None;
+        }
+        macro_rules! by_channels {
+            ($bytes:literal, $decode:expr) => {
+                match image.format.equal_channels()? {
+                    1 => |plane, texels, axes, lanes| plane.filter::<$bytes, $bytes>(texels, axes, lanes, $decode),
+                    2 => |plane, texels, axes, lanes| {
+                        plane.filter::<$bytes, { 2 * $bytes }>(texels, axes, lanes, $decode)
+                    },
+                    _ => |plane, texels, axes, lanes| {
+                        plane.filter::<$bytes, { 4 * $bytes }>(texels, axes, lanes, $decode)
+                    },
+                }
+            };
+        }
+        let filter: Sample = match (image.format.number, image.format.channel_bits()) {
+            (Number::Unorm, 8) => by_channels!(1, |[byte]| f32::from(byte) / 255.0),
+            (Number::Unorm, 16) => by_channels!(2, |bytes| f32::from(u16::from_le_bytes(bytes)) / 65535.0),
+            (Number::Float, 16) => by_channels!(2, |bytes| FloatFormat::half_to_single(u16::from_le_bytes(bytes))),
+            (Number::Float, 32) => by_channels!(4, f32::from_le_bytes),
+            _ => return None,
+        };
+        let scale = [width, height].map(|size| if sampler.normalized { size as f32 } else { 1.0 });
+        Some(Self {
+            filter,
+            size: [width, height],
+            scale,
+            wrap,
+            is_linear: sampler.linear,
+            swizzle: image.format.swizzle(),
+        })
+    }
+
+    /// Fills the four result rows for `lanes`. Returns those that it has done, which are all but the far-off ones.
+    pub fn sample(&self, texels: &Texels, coordinates: [&Row; 2], results: &mut [Row], mut lanes: u32) -> u32 {
+        let axes = [0, 1].map(|axis| self.axis(axis, coordinates[axis], &mut lanes));
+        let channels = (self.filter)(self, texels, &axes, lanes);
+        for (row, source) in results.iter_mut().zip(self.swizzle) {
+            let component: [f32; LANES] = match source {
+                Source::Channel(channel) => std::array::from_fn(|lane| channels[lane][usize::from(channel) % 4]),
+                Source::Zero => [0.0; LANES],
+                Source::One => [1.0; LANES],
+            };
+            row.0[..LANES].copy_from_slice(&component.map(f32::to_bits));
+        }
+        lanes
+    }
+
+    /// It takes the lanes that are out of reach from `lanes`.
+    #[inline]
+    fn axis(&self, axis: usize, coordinates: &Row, lanes: &mut u32) -> Axis {
+        let (mut first, mut weights, mut is_far) = ([0; LANES], [0.0; LANES], [0; LANES]);
+        let rounded = |value: f32| (value + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
+        for lane in 0..LANES {
+            let at = f32::from_bits(coordinates.0[lane]) * self.scale[axis];
+            is_far[lane] = if at.abs() < REACH - 1.0 { 0 } else { 1 << lane };
+            if self.is_linear {
+                // The sum rounds a tie to even, where the definition rounds it away from zero.
+                let fixed = (at - 0.5) * 256.0;
+                let is_short_tie = (fixed - rounded(fixed) as f32) == 0.5f32.copysign(fixed);
+                let fixed = rounded(fixed).wrapping_add(i32::from(is_short_tie) * if fixed < 0.0 { -1 } else { 1 });
+                (first[lane], weights[lane]) = (fixed >> 8, (fixed & 255) as f32 / 256.0);
+            } else {
+                first[lane] = rounded(at).wrapping_sub(i32::from(rounded(at) as f32 > at));
+            }
+        }
+        *lanes &= !is_far.into_iter().fold(0, |all, lane| all | lane);
+        let (size, both) = (self.size[axis] as i32, [first, first.map(|index| index.wrapping_add(1))]);
+        let indices = match self.wrap[axis] {
+            // The reader stops at the far edge by itself.
+            Wrap::Clamp => both.map(|indices| indices.map(|index| index.max(0) as u32)),
+            mode => both.map(|indices| {
+                let wrapped = |index: i32| super::sample::wrap(mode, index.into(), size.into()).unwrap_or(0) as u32;
+                indices.map(wrapped)
+            }),
+        };
+        Axis { indices, weights }
+    }
+
+    /// A channel has `C` bytes, and a texel `N`.
+    fn filter<const C: usize, const N: usize>(
+        &self,
+        texels: &Texels,
+        [across, down]: &[Axis; 2],
+        lanes: u32,
+        decode: impl Fn([u8; C]) -> f32,
+    ) -> [[f32; 4]; LANES] {
+        let (read, mut results) = (texels.reader::<N>(), [[0.0; 4]; LANES]);
+        let mix = |weight: f32, a: [f32; 4], b: [f32; 4]| {
+            if weight == 0.0 {
+                a
+            } else {
+                std::array::from_fn(|channel| a[channel] * (1.0 - weight) + b[channel] * weight)
+            }
+        };
+        for (lane, result) in results.iter_mut().enumerate().filter(|(lane, _)| lanes >> lane & 1 == 1) {
+            let texel = |i: usize, j: usize| {
+                let bytes = read(across.indices[i][lane], down.indices[j][lane]);
+                let channels = bytes.as_chunks::<C>().0;
+                std::array::from_fn(|channel| if channel < N / C { decode(channels[channel]) } else { 0.0 })
+            };
+            let row = |j| mix(across.weights[lane], texel(0, j), texel(1, j));
+            *result = if self.is_linear { mix(down.weights[lane], row(0), row(1)) } else { texel(0, 0) };
+        }
+        results
+    }
+}

@@ -1,0 +1,110 @@
+//! The one way in which generated code calls the runtime.
+//!
+//! The code leaves each operand in a row of the arena, with an element for each lane. It then names a [`Callout`] and
+//! the lanes to run it for, and finds the results in further rows. Code for one thread uses lane 0.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use cuvee_ptx::ir::ImageOp;
+use cuvee_ssa::evaluate::evaluate;
+use cuvee_ssa::{Arithmetic, Width};
+
+use super::services::{Caller, Failure, Service};
+use super::threads::bits;
+use super::{Arena, Cause, Site, Transfer};
+use crate::FaultKind;
+
+/// The threads in a group.
+pub const LANES: usize = 8;
+/// No instruction has more operands, or more results.
+pub const FIRST_RESULT_ROW: usize = 16;
+
+/// It has a value for each lane: 32-bit ones in its first half, or 64-bit ones in all of it.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+pub struct Row(pub [u32; 2 * LANES]);
+
+impl Row {
+    pub fn get(&self, width: Width, lane: usize) -> u64 {
+        match width {
+            Width::B64 => u64::from(self.0[2 * lane]) | u64::from(self.0[2 * lane + 1]) << 32,
+            _ => self.0[lane].into(),
+        }
+    }
+
+    pub fn set(&mut self, width: Width, lane: usize, bits: u64) {
+        match width {
+            Width::B64 => (self.0[2 * lane], self.0[2 * lane + 1]) = (bits as u32, (bits >> 32) as u32),
+            _ => self.0[lane] = bits as u32,
+        }
+    }
+}
+
+/// One place in the code that calls the runtime.
+pub struct Callout {
+    pub line: u32,
+    pub task: Task,
+    pub arguments: Vec<Width>,
+    pub results: Vec<Width>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Task {
+    /// Takes an address that missed its cache entry, and fills the entry or faults.
+    Check(Site),
+    Transfer(Transfer),
+    /// Faults. It takes the value to blame.
+    Raise(Cause),
+    Evaluate(Arithmetic),
+    Image(ImageOp),
+    Service(Service),
+}
+
+/// Runs a callout for the threads from `first_thread` on that have a bit in `lanes`. It records the first fault.
+///
+/// # Safety
+/// Only generated code may call it, with its own arena and one of its own callouts.
+pub unsafe extern "C" fn call(arena: *mut Arena, callout: *const Callout, first_thread: usize, lanes: u64) {
+    // SAFETY: both follow from this function's contract, as the code keeps its callouts for as long as it lives.
+    let (mut caller, callout) = unsafe { (Caller::new(arena, first_thread), &*callout) };
+    let outcome = catch_unwind(AssertUnwindSafe(|| callout.run(&mut caller, lanes as u32)));
+    if let Err(failure) =
+        outcome.unwrap_or_else(|_| Err((FaultKind::Trap, "the runtime panicked in a call".to_owned())))
+    {
+        caller.fail(callout.line, failure);
+    }
+}
+
+impl Callout {
+    fn run(&self, caller: &mut Caller<'_, '_>, mut lanes: u32) -> Result<(), Failure> {
+        if let Task::Image(op) = self.task {
+            lanes = caller.use_image_together(op, lanes);
+        }
+        let first_thread = caller.thread;
+        for lane in bits(lanes) {
+            caller.thread = first_thread + lane;
+            if let Task::Transfer(transfer) = &self.task {
+                caller.transfer(transfer, lane)?;
+                continue;
+            }
+            // The results take the place of the first arguments.
+            let mut words = [0; FIRST_RESULT_ROW];
+            for ((word, row), &width) in words.iter_mut().zip(&caller.arena.rows).zip(&self.arguments) {
+                *word = row.get(width, lane);
+            }
+            match self.task {
+                Task::Check(site) => _ = caller.locate_access(site, words[0], true)?,
+                Task::Raise(cause) => return Err(caller.explain(cause, words[0])),
+                Task::Evaluate(ref arithmetic) => words[0] = evaluate(arithmetic, [words[0], words[1], words[2]]),
+                Task::Image(op) => caller.use_image(op, &mut words[..self.arguments.len().max(self.results.len())])?,
+                Task::Service(service) => words[0] = service(caller, &words)?,
+                Task::Transfer(_) => {}
+            }
+            for ((row, &width), word) in caller.arena.rows[FIRST_RESULT_ROW..].iter_mut().zip(&self.results).zip(words)
+            {
+                row.set(width, lane, word);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,102 @@
+//! What a kernel takes and uses, with everything that it can reach counted in.
+
+use crate::Type;
+use crate::syntax::{Instruction, LaunchBounds};
+
+/// All that a caller needs in order to route and launch a kernel. It is known for any kernel that parses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KernelInfo {
+    pub name: String,
+    pub parameters: Vec<Parameter>,
+    /// The end of the last parameter.
+    pub parameter_bytes: u32,
+    /// Static shared memory.
+    pub shared_bytes: u64,
+    /// The `.local` variables on the chain of calls that has the most. A recursive function counts once.
+    pub local_bytes: u64,
+    pub bounds: LaunchBounds,
+    pub features: Features,
+    /// Functions and variables that the module declares but does not define, such as `vprintf`. Sorted.
+    pub external_symbols: Vec<String>,
+}
+
+/// One parameter of a kernel, and where its argument lies in the launch's argument bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Parameter {
+    pub name: String,
+    /// For an array, which is how a struct is passed, the element's type.
+    pub ty: Type,
+    pub offset: u32,
+    pub size: u32,
+    pub align: u32,
+}
+
+bitflags::bitflags! {
+    /// The features that decide where a kernel can run. In doubt, a feature counts as used.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Features: u32 {
+        /// Any call. Unless the assembler inlines it, it may need a stack.
+        const CALLS = 1;
+        /// Recursion or `alloca`, so that the text puts no bound on the stack.
+        const UNBOUNDED_STACK = 1 << 1;
+        const INDIRECT_CALLS = 1 << 2;
+        const CLUSTERS = 1 << 3;
+        /// Texture or surface instructions.
+        const IMAGES = 1 << 4;
+        /// Those of them that go by the image's format: `tex`, `tld4` and `sust.p`.
+        const CONVERTS_TEXELS = 1 << 5;
+        const DYNAMIC_SHARED = 1 << 6;
+        /// The shared memory that the driver sets aside, which cooperative groups use for tiles wider than a warp.
+        const RESERVED_SHARED = 1 << 7;
+        /// A `.global` variable of the module.
+        const GLOBAL_VARIABLES = 1 << 8;
+        /// It asks for the workspace of a cooperative launch, without which `grid.sync()` traps.
+        const COOPERATIVE_LAUNCH = 1 << 9;
+        const BARRIERS = 1 << 10;
+        const WARP_OPERATIONS = 1 << 11;
+        const ATOMICS = 1 << 12;
+        const MATRICES = 1 << 13;
+        const DOUBLE_PRECISION = 1 << 14;
+    }
+}
+
+impl Instruction<'_> {
+    /// Whether it is `tex`, `tld4` or `sust.p`.
+    pub fn converts_texels(&self) -> bool {
+        matches!(self.opcode, "tex" | "tld4") || (self.opcode == "sust" && self.modifiers.contains(&"p"))
+    }
+
+    /// What its opcode, its modifiers and its special registers use.
+    pub(crate) fn features(&self) -> Features {
+        let mut features = match self.opcode {
+            "mapa" | "getctarank" | "clusterlaunchcontrol" => Features::CLUSTERS,
+            "alloca" => Features::UNBOUNDED_STACK,
+            "tex" | "tld4" | "txq" | "suld" | "sust" | "sured" | "suq" => Features::IMAGES,
+            "bar" if self.modifiers.contains(&"warp") => Features::WARP_OPERATIONS,
+            "bar" | "barrier" => Features::BARRIERS,
+            "shfl" | "vote" | "match" | "redux" | "elect" | "activemask" => Features::WARP_OPERATIONS,
+            "atom" | "red" => Features::ATOMICS,
+            "mma" | "wmma" | "wgmma" | "ldmatrix" | "stmatrix" | "movmatrix" | "tcgen05" => Features::MATRICES,
+            _ => Features::empty(),
+        };
+        features.set(Features::CONVERTS_TEXELS, self.converts_texels());
+        let only_moves = matches!(self.opcode, "mov" | "ld" | "ldu" | "st" | "selp");
+        features.set(Features::DOUBLE_PRECISION, !only_moves && self.modifiers.contains(&"f64"));
+        if self.modifiers.iter().any(|modifier| modifier.contains("cluster")) {
+            features |= Features::CLUSTERS;
+        }
+        self.operands.iter().for_each(|operand| operand.names(&mut |name| features |= register_features(name)));
+        features
+    }
+}
+
+/// What reading the special register `name` uses.
+pub(crate) fn register_features(name: &str) -> Features {
+    match name {
+        "%envreg1" | "%envreg2" => Features::COOPERATIVE_LAUNCH,
+        "%nclusterid" | "%is_explicit_cluster" => Features::CLUSTERS,
+        _ if name.starts_with("%cluster") => Features::CLUSTERS,
+        _ if name.starts_with("%reserved_smem_offset") => Features::RESERVED_SHARED,
+        _ => Features::empty(),
+    }
+}

@@ -1,0 +1,13 @@
+//! Facts about a function. Nothing here changes one, and nothing recurses as deep as its input.
+
+mod dominators;
+mod floats;
+mod lockstep;
+mod loops;
+mod shape;
+
+pub use dominators::{Dominators, reachable_blocks};
+pub use floats::floats;
+pub use lockstep::{Lockstep, Turn};
+pub use loops::{Loop, LoopId, Loops};
+pub use shape::Shape;

@@ -1,0 +1,27 @@
+//! The middle end: one kernel of PTX, with what it calls, as a control-flow graph in SSA form.
+//!
+//! [`Program::build`] is the whole pipeline. `translate` breaks PTX's instructions into a few primitive [`Op`]s on
+//! bits, `expand` does the same for floating-point modes and formats, and [`passes`] clean up. A back end then asks
+//! [`analysis`] for the loops and for how each value varies across threads. Nothing here knows a target.
+
+#![forbid(unsafe_code)]
+
+pub mod analysis;
+mod builder;
+pub mod evaluate;
+mod expand;
+mod fold;
+mod ir;
+pub mod passes;
+mod print;
+mod program;
+mod translate;
+mod verify;
+
+pub use builder::Builder;
+pub use ir::*;
+pub use program::{Error, Options, Program, SharedLayout};
+pub use verify::verify;
+
+/// The most operations in one kernel with all that it calls, before any is optimised away.
+pub const MAX_OPERATIONS: usize = 1 << 24;

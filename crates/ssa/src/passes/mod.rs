@@ -1,0 +1,15 @@
+//! The passes that change a function. `program.rs` lists them in the order in which they run.
+
+mod close_loops;
+mod inline;
+mod promote;
+mod reducible;
+mod simplify;
+mod spaces;
+
+pub use close_loops::close_loops;
+pub(crate) use inline::inline_calls;
+pub use promote::promote_variables;
+pub(crate) use reducible::make_reducible;
+pub use simplify::{remove_dead_code, simplify};
+pub(crate) use spaces::infer_spaces;

@@ -1,0 +1,140 @@
+//! A kernel with the functions that it calls, and the list of passes that makes it.
+
+use std::collections::BTreeMap;
+
+use cuvee_ptx::graph::reverse_postorder;
+use cuvee_ptx::ir::{self as ptx, FunctionId, Operand, RESERVED_SHARED_BYTES, VariableId};
+use cuvee_ptx::syntax::Layout;
+use cuvee_ptx::{Features, Space};
+use rustc_hash::FxHashMap;
+
+use crate::{Function, MAX_OPERATIONS, expand, passes, translate, verify};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Without it, only the passes that a back end cannot do without are run, and nothing is folded.
+    pub optimize: bool,
+    /// Runs the [verifier](crate::verify) after every pass.
+    pub verify: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { optimize: true, verify: cfg!(debug_assertions) }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] cuvee_ptx::Error),
+    #[error("it takes more than {MAX_OPERATIONS} operations")]
+    TooLarge,
+    #[error("internal error: the pass `{pass}` broke `{function}`: {complaint}")]
+    Broken { pass: &'static str, function: String, complaint: String },
+}
+
+/// In every function, loops have one entry and one latch, and values leave them only as parameters of their exits.
+pub struct Program {
+    /// By their ids in the module. It has only those that the kernel can still call.
+    pub functions: BTreeMap<FunctionId, Function>,
+    pub kernel: FunctionId,
+    /// The targets of indirect calls, if there is such a call. Sorted.
+    pub indirect_targets: Vec<FunctionId>,
+    pub shared: SharedLayout,
+}
+
+enum Pass {
+    Each(fn(&mut Function)),
+    Whole(fn(&mut Program)),
+}
+
+const REQUIRED: bool = true;
+const OPTIONAL: bool = false;
+
+const PASSES: &[(&str, bool, Pass)] = &[
+    ("make_reducible", REQUIRED, Pass::Each(passes::make_reducible)),
+    ("promote_variables", REQUIRED, Pass::Each(passes::promote_variables)),
+    ("inline_calls", OPTIONAL, Pass::Whole(passes::inline_calls)),
+    ("simplify", OPTIONAL, Pass::Each(passes::simplify)),
+    ("infer_spaces", OPTIONAL, Pass::Each(passes::infer_spaces)),
+    ("expand_arithmetic", REQUIRED, Pass::Each(expand::expand_arithmetic)),
+    ("simplify", OPTIONAL, Pass::Each(passes::simplify)),
+    ("close_loops", REQUIRED, Pass::Each(passes::close_loops)),
+];
+
+impl Program {
+    pub fn build(module: &ptx::Module, kernel: &ptx::Kernel, options: Options) -> Result<Self, Error> {
+        let mut program = Self::translate(module, kernel, options)?;
+        program.check("translate", options)?;
+        for (name, _, pass) in PASSES.iter().filter(|(_, is_required, _)| *is_required || options.optimize) {
+            match pass {
+                Pass::Each(run) => program.functions.values_mut().for_each(run),
+                Pass::Whole(run) => run(&mut program),
+            }
+            program.check(name, options)?;
+        }
+        Ok(program)
+    }
+
+    fn translate(module: &ptx::Module, kernel: &ptx::Kernel, options: Options) -> Result<Self, Error> {
+        if let Some(refusal) = &kernel.refusal {
+            return Err(refusal.clone().into());
+        }
+        let calls_indirectly = kernel.info.features.contains(Features::INDIRECT_CALLS);
+        let indirect_targets = if calls_indirectly { module.address_taken.clone() } else { Vec::new() };
+        let callees = |id: FunctionId| {
+            let callee = |it: &ptx::Instruction| if let ptx::Op::Call(call) = &it.op { call.callee } else { None };
+            module.functions[id].body.iter().filter_map(callee).collect()
+        };
+        let reached = reverse_postorder([kernel.function].into_iter().chain(indirect_targets.clone()), callees);
+        let shared = SharedLayout::new(module, kernel, &reached);
+        let (mut functions, mut room) = (BTreeMap::new(), MAX_OPERATIONS);
+        for id in reached {
+            let context = translate::Context { module, kernel: &kernel.info, shared: &shared, options };
+            let function = translate::function(context, &module.functions[id], room).ok_or(Error::TooLarge)?;
+            room = room.saturating_sub(function.insts.len());
+            functions.insert(id, function);
+        }
+        Ok(Self { functions, kernel: kernel.function, indirect_targets, shared })
+    }
+
+    fn check(&self, pass: &'static str, options: Options) -> Result<(), Error> {
+        self.functions.values().filter(|_| options.verify).try_for_each(|function| {
+            verify(function).map_err(|complaint| Error::Broken { pass, function: function.name.clone(), complaint })
+        })
+    }
+}
+
+/// Where a kernel's shared variables lie. The driver's reserved area comes first, if the kernel asks for it.
+#[derive(Clone, Debug, Default)]
+pub struct SharedLayout {
+    pub offsets: FxHashMap<VariableId, u64>,
+    pub reserved_bytes: u64,
+    /// Where the launch's dynamic shared memory starts.
+    pub dynamic_offset: u64,
+}
+
+impl SharedLayout {
+    fn new(module: &ptx::Module, kernel: &ptx::Kernel, functions: &[FunctionId]) -> Self {
+        let arguments = functions.iter().flat_map(|&id| &module.functions[id].body).flat_map(|it| &it.arguments);
+        let shared = |argument: &Operand| match *argument {
+            Operand::Variable(id, _) if module.variables[id].space == Space::Shared => Some(id),
+            _ => None,
+        };
+        let mut used: Vec<_> = arguments.filter_map(shared).collect();
+        used.sort_unstable_by_key(|&id| module.variables[id].position);
+        used.dedup();
+        let (dynamic, fixed): (Vec<_>, Vec<_>) = used.into_iter().partition(|&id| module.variables[id].dynamic);
+        let reserves = kernel.info.features.contains(Features::RESERVED_SHARED);
+        let reserved_bytes = if reserves { RESERVED_SHARED_BYTES.into() } else { 0 };
+        let mut layout = Layout { size: reserved_bytes };
+        let place = |id: VariableId| (id, layout.place(module.variables[id].size, module.variables[id].align));
+        let mut offsets: FxHashMap<_, _> = fixed.into_iter().map(place).collect();
+        // Programs cast dynamic shared memory to vector types whatever it is declared as.
+        let align = dynamic.iter().map(|&id| module.variables[id].align.max(16)).max().unwrap_or(1);
+        let dynamic_offset = layout.place(0, align);
+        offsets.extend(dynamic.into_iter().map(|id| (id, dynamic_offset)));
+        Self { offsets, reserved_bytes, dynamic_offset }
+    }
+}
