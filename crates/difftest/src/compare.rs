@@ -2,6 +2,7 @@
 
 use crate::float::{self, Format};
 use crate::form::{Answers, Approximation, Case, Form, Rule};
+use crate::product;
 
 /// How one form's answers compare.
 #[derive(Default)]
@@ -18,11 +19,18 @@ impl Form {
     /// Compares two drivers' answers. For an approximate form, each must be within the bounds.
     pub fn compare(&self, expected: &Answers, actual: &Answers) -> Verdict {
         let mut verdict = Verdict::default();
-        for (index, case) in self.cases().iter().enumerate().filter(|(_, case)| (self.defined)(case)) {
+        let cases = self.cases();
+        let mut products = None;
+        for (index, case) in cases.iter().enumerate().filter(|(_, case)| (self.defined)(case)) {
             let (expected, actual) = (expected[index], actual[index]);
             let problem = match self.rule {
                 Rule::Approximate(rule) => {
                     let judge = |who, answer: [u64; 2]| Some(format!("{who} {}", self.miss(rule, case, answer[0])?));
+                    judge("the second", actual).or_else(|| judge("the first", expected))
+                }
+                Rule::Product(product) => {
+                    let products = products.get_or_insert_with(|| product::Expected::new(product, &cases));
+                    let judge = |who, answer| Some(format!("{who} {}", products.miss(index, answer)?));
                     judge("the second", actual).or_else(|| judge("the first", expected))
                 }
                 _ if self.canonical(expected) == self.canonical(actual) => {

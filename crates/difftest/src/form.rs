@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use cuvee_ptx::matrix::Product;
+
 use crate::driver::{Context, Driver, Shape};
 use crate::float::{self, Type};
 use crate::operands::{self, Domain};
@@ -25,6 +27,8 @@ pub(crate) enum Rule {
     /// Exact, but a NaN may be any NaN.
     AnyNan,
     Approximate(Approximation),
+    /// Within the error bound of this matrix product.
+    Product(Product),
 }
 
 /// An instruction that must come close to a function.
@@ -101,7 +105,7 @@ impl Form {
     }
 
     pub fn is_approximate(&self) -> bool {
-        matches!(self.rule, Rule::Approximate(_))
+        matches!(self.rule, Rule::Approximate(_) | Rule::Product(_))
     }
 
     pub(crate) fn cases(&self) -> Vec<Case> {
@@ -130,7 +134,7 @@ impl Form {
         }
         let Self { body, declarations, .. } = self;
         format!(
-            ".version 8.3\n.target sm_90\n.address_size 64\n{declarations}
+            ".version 8.7\n.target sm_90\n.address_size 64\n{declarations}
 .visible .entry test(.param .u64 operands, .param .u64 results) {{
   .reg .b32 thread, flag;
   .reg .b64 slot, result;

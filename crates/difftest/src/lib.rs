@@ -8,10 +8,12 @@
 
 mod compare;
 pub mod driver;
+mod elements;
 mod float;
 mod form;
 mod forms;
 mod operands;
+mod product;
 pub mod recording;
 
 pub use compare::Verdict;

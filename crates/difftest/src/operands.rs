@@ -1,5 +1,6 @@
 //! Each form's operands. Recorded answers depend on every step here, so a change calls for a new recording.
 
+use crate::elements::Elements;
 use crate::float::{self, Format, Type, mask};
 use crate::form::{CASES, MAX_INPUTS};
 
@@ -16,6 +17,10 @@ pub enum Domain {
     Count,
     /// The addend of a multiply-add, which often nearly cancels the product.
     Addend(Type),
+    /// 64 random bits, so that no two cases are alike.
+    Bits,
+    /// One register of a floating-point matrix.
+    Elements(Elements),
 }
 
 impl Domain {
@@ -23,22 +28,23 @@ impl Domain {
         match self {
             Self::Any(ty) | Self::Addend(ty) => ty,
             Self::Below(_) | Self::Count => "u32",
+            Self::Bits | Self::Elements(_) => "b64",
         }
     }
 }
 
 /// SplitMix64. It is written out, so that no update of a library can change the operands.
-struct Random(u64);
+pub struct Random(u64);
 
 impl Random {
-    fn next(&mut self) -> u64 {
+    pub fn next(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
         mixed ^ mixed >> 31
     }
 
-    fn below(&mut self, limit: u64) -> u64 {
+    pub fn below(&mut self, limit: u64) -> u64 {
         self.next() % limit
     }
 
@@ -64,14 +70,16 @@ pub fn generate(name: &str, seed: u32, domains: &[Domain]) -> Vec<[u64; MAX_INPU
                 1 => Some(index / EDGES),
                 _ => Some(random.below(EDGES as u64) as usize),
             };
-            case[position] = operand(domain, edge, &case[..position], &mut random);
+            case[position] = operand(domain, index, edge, &case[..position], &mut random);
         }
     }
     cases
 }
 
-fn operand(domain: Domain, edge: Option<usize>, earlier: &[u64], random: &mut Random) -> u64 {
+fn operand(domain: Domain, case: usize, edge: Option<usize>, earlier: &[u64], random: &mut Random) -> u64 {
     match domain {
+        Domain::Bits => random.next(),
+        Domain::Elements(elements) => elements.register(case, random),
         Domain::Below(limit) => random.below(limit),
         Domain::Count => match random.below(8) {
             0 => random.next() & mask(32),

@@ -6,6 +6,7 @@ mod control;
 mod convert;
 mod float;
 mod integer;
+mod matrix;
 mod memory;
 mod video;
 mod warp;
@@ -31,6 +32,7 @@ pub fn all() -> Vec<Form> {
         memory::add,
         warp::add,
         control::add,
+        matrix::add,
     ];
     let mut forms = Vec::new();
     families.iter().for_each(|add| add(&mut forms));
