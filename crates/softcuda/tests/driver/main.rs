@@ -11,6 +11,7 @@ mod faults;
 mod graphs;
 mod images;
 mod instructions;
+mod matrices;
 mod memory;
 mod modules;
 mod process;
