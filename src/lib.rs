@@ -1,7 +1,10 @@
 //! The Cuvee Vulkan layer. `docs/architecture.md` is the guide to it.
 //!
-//! A call passes through `entry`, then `marshal`, `record` and `submit`, and ends in `cuda` or in `next`. Each module
-//! may call only those in its own group below, or in a later one.
+//! A launch passes through `entry`, `record` and `route`, and ends in a `side`. Each module may use only those of the
+//! groups after its own, which `tests/module_order.rs` checks.
+//!
+//! Raw pointers stop in `entry`. The code behind it takes slices, owned values and [`chain::Valid`] structs, and relies
+//! on each Vulkan handle that it is given being live, as the valid-usage rules of the program's call promise.
 #![allow(non_snake_case, reason = "the manifests fix the library's name")]
 
 mod entry;
@@ -9,36 +12,33 @@ mod entry;
 mod device;
 mod instance;
 
+mod physical;
 mod submit;
 
 mod record;
 
-mod run;
-
-mod image;
-mod module;
+mod kernel;
 mod query;
 
-mod backend;
-mod marshal;
 mod route;
 
-mod memory;
-mod remap;
+mod side;
 
-mod properties;
+mod profile;
 
-mod cuda;
-
+mod driver;
 mod icd;
 
-mod chain;
 mod messenger;
 mod next;
 mod settings;
 
-mod error;
-mod log;
+mod chain;
 mod thread;
+
+mod error;
+mod exit;
+mod launch;
+mod log;
 mod trace;
 mod workaround;

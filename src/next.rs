@@ -27,6 +27,8 @@ pub enum Below {
 /// An instance, as the layers below see it.
 pub struct NextInstance {
     pub below: Below,
+    /// The version of Vulkan that the program asked for, which may be lower than the instance's.
+    pub programs_version: u32,
     pub core: ash::Instance,
     pub create_messenger: Option<vk::PFN_vkCreateDebugUtilsMessengerEXT>,
     pub destroy_messenger: Option<vk::PFN_vkDestroyDebugUtilsMessengerEXT>,
@@ -39,12 +41,18 @@ impl NextInstance {
     ///
     /// # Safety
     /// `get_proc` must be the next `vkGetInstanceProcAddr` for the live instance `handle`.
-    pub unsafe fn load(handle: vk::Instance, get_proc: vk::PFN_vkGetInstanceProcAddr, below: Below) -> Self {
+    pub unsafe fn load(
+        handle: vk::Instance,
+        get_proc: vk::PFN_vkGetInstanceProcAddr,
+        below: Below,
+        programs_version: u32,
+    ) -> Self {
         // SAFETY: the caller vouches for both, and each field has its command's type.
         unsafe {
             let find = |name: &CStr| get_proc(handle, name.as_ptr());
             Self {
                 below,
+                programs_version,
                 // The loader has the extensions' names even when they are not enabled, so the core name comes first.
                 core: ash::Instance::load_with(|name| with_suffix(name, &["", "KHR"], find), handle),
                 create_messenger: cast(find(c"vkCreateDebugUtilsMessengerEXT")),
@@ -66,10 +74,12 @@ impl NextInstance {
 /// A device, as the layers below see it. Whatever holds one is dropped before the device is destroyed.
 pub struct Next {
     pub core: ash::Device,
+    pub physical: vk::PhysicalDevice,
     pub commands: Commands,
     pub queue_present: Option<vk::PFN_vkQueuePresentKHR>,
     pub get_memory_fd: Option<vk::PFN_vkGetMemoryFdKHR>,
     pub get_semaphore_fd: Option<vk::PFN_vkGetSemaphoreFdKHR>,
+    pub get_fence_fd: Option<vk::PFN_vkGetFenceFdKHR>,
     pub instance: Arc<NextInstance>,
     pub signals_apart: SignalsApartFromSubmits,
     get_proc: vk::PFN_vkGetDeviceProcAddr,
@@ -81,6 +91,7 @@ impl Next {
     /// The functions must be those that the loader or the driver gave for the live device `handle`.
     pub unsafe fn load(
         instance: Arc<NextInstance>,
+        physical: vk::PhysicalDevice,
         handle: vk::Device,
         get_proc: vk::PFN_vkGetDeviceProcAddr,
         set_loader_data: PFN_vkSetDeviceLoaderData,
@@ -94,10 +105,12 @@ impl Next {
         unsafe {
             Self {
                 core: ash::Device::load_with(promoted, handle),
+                physical,
                 commands: Commands::load(find),
                 queue_present: cast(find(c"vkQueuePresentKHR")),
                 get_memory_fd: cast(find(c"vkGetMemoryFdKHR")),
                 get_semaphore_fd: cast(find(c"vkGetSemaphoreFdKHR")),
+                get_fence_fd: cast(find(c"vkGetFenceFdKHR")),
                 instance,
                 signals_apart: SignalsApartFromSubmits::new(is_validated),
                 get_proc,
@@ -139,6 +152,48 @@ impl Next {
             None => Ok(()),
         }
     }
+}
+
+/// A command buffer of the driver's that is recording: the program's own, or one that continues it after a cut.
+#[derive(Clone, Copy)]
+pub struct Piece<'a> {
+    pub next: &'a Next,
+    handle: vk::CommandBuffer,
+}
+
+impl<'a> Piece<'a> {
+    /// # Safety
+    /// `handle` must belong to this device, and be recording on this thread alone for `'a`.
+    #[inline]
+    pub unsafe fn new(next: &'a Next, handle: vk::CommandBuffer) -> Self {
+        Self { next, handle }
+    }
+
+    #[inline]
+    pub fn handle(self) -> vk::CommandBuffer {
+        self.handle
+    }
+
+    /// Orders everything against everything. It includes the host, through which a CPU driver's memory reaches CUDA.
+    pub fn full_barrier(self) {
+        // SAFETY: the piece is recording.
+        unsafe { full_barrier(&self.next.commands, self.handle) };
+    }
+}
+
+/// [`Piece::full_barrier`], in the form that a kept command has.
+///
+/// # Safety
+/// `piece` must be recording, outside a render pass.
+pub unsafe fn full_barrier(commands: &Commands, piece: vk::CommandBuffer) -> Option<()> {
+    use vk::{AccessFlags as Access, PipelineStageFlags as Stage};
+    let stages = (Stage::ALL_COMMANDS | Stage::HOST).as_raw();
+    let barrier = vk::MemoryBarrier::default()
+        .src_access_mask(Access::MEMORY_WRITE | Access::HOST_WRITE)
+        .dst_access_mask(Access::MEMORY_READ | Access::MEMORY_WRITE | Access::HOST_READ | Access::HOST_WRITE);
+    let (barrier, none) = ((&raw const barrier).cast(), ptr::null());
+    // SAFETY: these stages and accesses are valid on every queue, and the caller vouches for the piece.
+    commands.pipeline_barrier.map(|call| unsafe { call(piece, stages, stages, 0, 1, barrier, 0, none, 0, none) })
 }
 
 /// Calls a `vkCreate*` function that takes the place for its result.

@@ -8,7 +8,10 @@ use std::{
 
 use ash::vk;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    exit,
+};
 
 /// Compilers recurse deeply, and under Wine a call arrives on a stack of 1 MiB.
 const STACK_BYTES: usize = 16 << 20;
@@ -26,6 +29,7 @@ pub struct Thread(Option<JoinHandle<()>>);
 
 impl Thread {
     pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Self> {
+        exit::watch();
         start(name, |builder| builder.spawn(work)).map(|handle| Self(Some(handle)))
     }
 }
@@ -47,7 +51,8 @@ pub struct Janitor {
 impl Janitor {
     pub fn start() -> Result<Self> {
         let (garbage, arrivals) = mpsc::channel();
-        Ok(Self { garbage, _thread: Thread::spawn("cuvee-janitor", move || arrivals.into_iter().for_each(drop))? })
+        let work = move || arrivals.into_iter().for_each(|thing| exit::guarded(|| drop(thing)));
+        Ok(Self { garbage, _thread: Thread::spawn("cuvee-janitor", work)? })
     }
 
     pub fn dispose(&self, thing: impl Send + 'static) {

@@ -1,19 +1,21 @@
 //! A private copy of a program's chain, to change before it goes down.
 
-use std::{ffi::c_void, ptr};
+use std::{ffi::c_void, marker::PhantomData, ptr};
 
 use ash::vk::{self, TaggedStructure};
 use cuvee_ffi::loader::{VkLayerDeviceCreateInfo, VkLayerInstanceCreateInfo};
 
 use super::{links, probe};
+use crate::error::{Error, Result};
 
 /// More than any struct that is passed to a driver takes.
 const LARGEST_STRUCT: usize = 2048;
 
-/// The structs are copied, but not what they point at, so this must not outlive the call that brought them.
+/// The structs are copied, but not what they point at, so this lives no longer than the call that brought them.
 #[derive(Default)]
-pub struct Chain {
+pub struct Chain<'a> {
     links: Vec<Link>,
+    originals: PhantomData<&'a ()>,
 }
 
 struct Link {
@@ -21,10 +23,10 @@ struct Link {
     words: Box<[u64]>,
 }
 
-impl Chain {
+impl Chain<'_> {
     /// # Safety
-    /// `head` must be null or a valid chain.
-    pub unsafe fn copy(head: *const c_void) -> Self {
+    /// `head` must be null or a valid chain, for the result's lifetime.
+    pub(super) unsafe fn copy(head: *const c_void) -> Result<Self> {
         let mut chain = Self::default();
         // SAFETY: the caller vouches for the chain.
         for (s_type, source) in unsafe { links(head) } {
@@ -41,11 +43,18 @@ impl Chain {
             }
             if size.is_none() {
                 // The driver may know a struct that we do not, so it is kept, with whatever lies after it.
-                probe::read_what_is_mapped(source.as_ptr(), &mut words);
+                probe::read_what_is_mapped(source.as_ptr(), &mut words).map_err(|error| {
+                    let message = format!("copying the unknown struct {} of a pNext chain: {error}", s_type.as_raw());
+                    Error::new(vk::Result::ERROR_OUT_OF_HOST_MEMORY, message)
+                })?;
             }
             chain.links.push(Link { s_type, words });
         }
-        chain
+        Ok(chain)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.links.is_empty()
     }
 
     pub fn has(&self, s_type: vk::StructureType) -> bool {
@@ -106,7 +115,7 @@ mod tests {
         let mut twelve = vk::PhysicalDeviceVulkan12Features::default().draw_indirect_count(true);
         twelve.p_next = (&raw mut launch).cast();
         // SAFETY: the chain is valid.
-        let mut chain = unsafe { Chain::copy((&raw const twelve).cast()) };
+        let mut chain = unsafe { Chain::copy((&raw const twelve).cast()) }.unwrap();
         chain.get_or_add::<vk::PhysicalDeviceVulkan12Features>().timeline_semaphore = vk::TRUE;
         assert!(chain.remove::<vk::PhysicalDeviceCudaKernelLaunchFeaturesNV>().is_some());
 
@@ -128,7 +137,7 @@ mod tests {
         }
         // SAFETY: the chain is valid, and each struct in the copy is an `Unknown`.
         let payloads: Vec<_> = unsafe {
-            let mut chain = Chain::copy(first.cast());
+            let mut chain = Chain::copy(first.cast()).unwrap();
             links(chain.head()).map(|(_, link)| link.cast::<Unknown>().as_ref().payload).collect()
         };
         assert_eq!(payloads, (0..500).map(|i| [i; 20]).collect::<Vec<_>>());

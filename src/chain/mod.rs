@@ -1,16 +1,18 @@
-//! `pNext` chains and the structs behind them: finding, editing a copy, and copying deeply. It calls nothing else.
+//! `pNext` chains and the structs behind them: finding, editing a copy, and copying deeply.
 //!
 //! A program's chain is never written to, apart from the output members of a query. It may be in read-only pages.
 
 mod deep;
 mod edit;
 mod probe;
+mod valid;
 
 use std::{ffi::c_void, iter, ptr::NonNull, slice};
 
 use ash::vk::{self, TaggedStructure};
 pub use deep::Copier;
 pub use edit::Chain;
+pub use valid::{Output, Valid};
 
 /// Each struct of a chain.
 ///
@@ -32,13 +34,6 @@ pub unsafe fn links(head: *const c_void) -> impl Iterator<Item = (vk::StructureT
 pub unsafe fn find<'a, T: TaggedStructure>(head: *const c_void) -> Option<&'a T> {
     // SAFETY: the chain is valid, and a struct's `sType` names its type.
     unsafe { links(head).find(|link| link.0 == T::STRUCTURE_TYPE).map(|link| link.1.cast().as_ref()) }
-}
-
-/// # Safety
-/// `head` must be null or a valid output chain, and nothing else may use the struct for `'a`.
-pub unsafe fn find_mut<'a, T: TaggedStructure>(head: *mut c_void) -> Option<&'a mut T> {
-    // SAFETY: the chain is valid and writable, and a struct's `sType` names its type.
-    unsafe { links(head).find(|link| link.0 == T::STRUCTURE_TYPE).map(|link| link.1.cast().as_mut()) }
 }
 
 /// A Vulkan array, whose pointer may be anything when it is empty.

@@ -1,35 +1,33 @@
 //! A device that has enabled a launch extension, and all that the layer keeps for it.
 
-mod plan;
+mod request;
 
 use std::sync::Arc;
 
 use ash::vk;
 use parking_lot::Mutex;
-pub use plan::{Plan, Request};
+pub use request::{DeviceRequest, not_available};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    backend::Backend,
-    image::Images,
-    marshal,
-    memory::{Memories, Sharing},
+    driver::VulkanDriver,
+    kernel::Module,
     messenger::Messengers,
-    module::Module,
     next::Next,
-    properties::{Api, Physical},
-    query::Queries,
+    profile::{Profile, Sharing, Side},
     record::Recorder,
-    remap::Remaps,
+    side::{
+        Sides,
+        cuda::{self, CudaSide, Images, Memories},
+        native::NativeSide,
+    },
     submit::Scheduler,
 };
 
 pub struct Device {
     pub next: Arc<Next>,
-    /// The launch extensions that the program has enabled.
-    pub apis: Vec<Api>,
-    pub backend: Arc<Backend>,
-    /// Where the layer makes the handles, or exports memory that images may be bound to.
+    pub sides: Arc<Sides>,
+    /// Where CUDA makes the handles, or the layer exports memory that images may be bound to.
     pub images: Option<Images>,
     pub recorder: Arc<Recorder>,
     pub scheduler: Arc<Scheduler>,
@@ -48,37 +46,31 @@ pub struct Object {
 }
 
 impl Device {
-    pub fn new(next: Arc<Next>, physical: Arc<Physical>, messengers: Arc<Messengers>, plan: Plan) -> Self {
-        let backend = Arc::new(Backend {
-            next: next.clone(),
-            remaps: (plan.own_images && !plan.cuda.driver.is_soft() && !physical.driver().is_cpu())
-                .then(|| Remaps::new(messengers.clone())),
-            cuda: plan.cuda,
-            in_band: plan.in_band,
-            may_cut: plan.may_cut,
-            drivers_images: plan.drivers_images,
-            own_images: plan.own_images,
-            exports_semaphores: plan.exports_semaphores,
-            times_in_band: plan.times_in_band,
-            has_cuda_only_kernels: false.into(),
-            memories: Memories::new(next.clone(), physical.clone(), plan.sharing, plan.translates_ext_addresses)
-                .with_placed_maps(plan.places_maps)
-                .with_images(plan.own_images),
-            session: Mutex::default(),
-            physical: physical.clone(),
-        });
-        let recorder = Arc::new(Recorder {
-            backend: backend.clone(),
-            client_abi: physical.settings.client_abi.unwrap_or_else(marshal::detect_client_abi),
-            queries: Queries::new(next.clone(), physical),
-            templates: Default::default(),
-            graphs: Arc::default(),
-            messengers: messengers.clone(),
-        });
-        let images = (plan.own_images || plan.sharing == Some(Sharing::Exported)).then(|| Images::new(backend.clone()));
+    pub fn new(
+        next: Arc<Next>,
+        driver: &Arc<VulkanDriver>,
+        messengers: Arc<Messengers>,
+        profile: Profile,
+        cuda: &cuda::Device,
+    ) -> Self {
+        let cuda = CudaSide::new(&next, driver, &messengers, cuda, &profile).map(Arc::new);
+        let has_images = profile.image_handles == Some(Side::Cuda) || profile.sharing() == Some(Sharing::Exported);
+        let images = cuda.clone().filter(|_| has_images).map(Images::new);
+        let native = profile.native.clone().map(|profile| NativeSide { next: next.clone(), profile });
+        let sides = Arc::new(Sides { profile, native, cuda, has_kernel_that_cuts: false.into() });
+
+        let recorder = Arc::new(Recorder::new(&next, driver, sides.clone(), messengers.clone()));
         let scheduler = Arc::new(Scheduler::new(next.clone(), messengers.clone()));
         let (queues, pools, objects) = Default::default();
-        Self { next, apis: plan.apis, backend, images, recorder, scheduler, messengers, queues, pools, objects }
+        Self { next, sides, images, recorder, scheduler, messengers, queues, pools, objects }
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.sides.profile
+    }
+
+    pub fn memories(&self) -> Option<&Memories> {
+        self.sides.cuda.as_ref().map(|cuda| &cuda.memories)
     }
 }
 
@@ -86,10 +78,8 @@ impl Drop for Device {
     /// The queues, recordings and functions are gone by now.
     fn drop(&mut self) {
         self.objects.get_mut().clear();
-        self.recorder.graphs.clear();
         self.recorder.queries.clear();
-        self.recorder.templates.clear();
         self.images = None;
-        self.backend.shut_down();
+        self.sides.cuda.iter().for_each(|cuda| cuda.shut_down());
     }
 }

@@ -1,15 +1,23 @@
 //! Creating and destroying devices.
 
-use std::sync::Arc;
+use std::{ffi::CStr, sync::Arc};
 
 use ash::vk::{self, Handle};
 use cuvee_ffi::loader::PFN_vkSetDeviceLoaderData;
 
-use super::{ALL_DEVICES, DEVICES, DeviceEntry, FUNCTIONS, PHYSICALS, QUEUES, RECORDINGS, guard, layer};
+use super::{
+    ALL_DEVICES, COMMAND_BUFFERS, DEVICES, DeviceEntry, KERNELS, PHYSICALS, QUEUES, guard, hidden::HiddenCommands,
+    layer,
+};
 use crate::{
-    device::{Device, Request},
+    chain::{Valid, array},
+    device::{Device, DeviceRequest, not_available},
+    error::{Error, Result},
+    exit,
+    messenger::Messengers,
     next::{Below, Next, NextInstance, cast},
-    workaround,
+    physical::Physical,
+    workaround::{NvxCall, NvxTurn},
 };
 
 /// How to reach the device's functions below the layer.
@@ -38,51 +46,106 @@ pub unsafe extern "system" fn create_device(
     allocator: *const vk::AllocationCallbacks,
     out: *mut vk::Device,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and come from the loader. The request is the program's, with features that the
-    // driver has.
-    guard(|| unsafe {
-        let Some((physical, messengers)) = PHYSICALS.get(handle.as_raw()) else {
+    guard(|| {
+        // SAFETY: the physical device belongs to a live instance.
+        let Some((physical, messengers)) = (unsafe { PHYSICALS.get(handle.as_raw()) }) else {
             return vk::Result::ERROR_INITIALIZATION_FAILED;
         };
-        let Some(link) = DeviceLink::take(&physical.next, &*info) else {
-            return vk::Result::ERROR_INITIALIZATION_FAILED;
-        };
-        let mut request = Request::new(&*info);
-        let plan = match request.plan(physical) {
-            Ok(plan) => plan,
-            Err(error) => return messengers.fail(&error),
-        };
-        let result = request.with_info(|info| {
-            let _apart = workaround::device_lifetime_call();
-            (physical.next.core.fp_v1_0().create_device)(handle, info, allocator, out)
-        });
-        if result == vk::Result::SUCCESS {
-            let is_validated = physical.driver().is_behind(c"VK_LAYER_KHRONOS_validation");
-            let next =
-                Arc::new(Next::load(physical.next.clone(), *out, link.get_proc, link.set_loader_data, is_validated));
-            let served = plan.map(|plan| Device::new(next.clone(), physical.clone(), messengers.clone(), plan));
-            ALL_DEVICES.write().push(next.clone());
-            DEVICES.insert((*out).as_raw(), DeviceEntry { served, next });
+        // SAFETY: these are the loader's arguments for this command.
+        match unsafe { create(physical, messengers, Valid::new(info), allocator, out) } {
+            Ok(()) => vk::Result::SUCCESS,
+            Err(error) if error.is_bare() => error.code(),
+            Err(error) => messengers.fail(&error),
         }
-        result
     })
 }
 
-pub unsafe extern "system" fn destroy_device(handle: vk::Device, allocator: *const vk::AllocationCallbacks) {
-    // SAFETY: nothing else uses the device, or any of its objects, any more.
-    guard(|| unsafe {
-        let Some(entry) = DEVICES.remove(handle.as_raw()) else { return };
-        ALL_DEVICES.write().retain(|next| next.handle() != handle);
-        if let Some(mut device) = entry.served {
-            // A program that has seen the loss need not wait, but the driver may still be draining its queues.
-            if device.scheduler.is_lost() {
-                let _ = device.next.core.device_wait_idle();
-            }
-            device.queues.get_mut().iter().for_each(|queue| drop(QUEUES.remove(queue.as_raw())));
-            device.pools.get_mut().values().flatten().for_each(|buffer| drop(RECORDINGS.remove(buffer.as_raw())));
-            device.objects.get_mut().keys().for_each(|&object| drop(FUNCTIONS.remove(object)));
-        }
-        let _apart = workaround::device_lifetime_call();
-        entry.next.core.destroy_device(allocator.as_ref());
+/// # Safety
+/// The last three arguments must be those that the loader passed to this layer's `vkCreateDevice`.
+unsafe fn create(
+    physical: &Physical,
+    messengers: &Arc<Messengers>,
+    info: Valid<vk::DeviceCreateInfo>,
+    allocator: *const vk::AllocationCallbacks,
+    out: *mut vk::Device,
+) -> Result<()> {
+    // SAFETY: the caller vouches that the create info is the loader's.
+    let link = unsafe { DeviceLink::take(&physical.next, &info) }.ok_or(vk::Result::ERROR_INITIALIZATION_FAILED)?;
+    // SAFETY: VUID-VkDeviceCreateInfo-ppEnabledExtensionNames-parameter makes this an array of C strings.
+    let extensions = unsafe {
+        let names = array(info.pp_enabled_extension_names, info.enabled_extension_count);
+        names.iter().map(|&name| CStr::from_ptr(name)).collect()
+    };
+    let (driver, request) = (physical.driver(), DeviceRequest { info, extensions });
+    let profile = request.profile(physical)?;
+    let mut amended = request.amend(driver, profile.as_ref().map(|(profile, _)| profile))?;
+    let create = physical.next.core.fp_v1_0().create_device;
+    amended.with_info(|info| {
+        let _turn = driver.is_nvidias.then(|| NvxTurn::take(NvxCall::Device));
+        // SAFETY: the create info is the program's, with extensions and features that the driver has.
+        unsafe { create(physical.handle, info, allocator, out) }.result()
+    })?;
+
+    let is_validated = driver.is_behind(c"VK_LAYER_KHRONOS_validation");
+    // SAFETY: the device has just been made, and the link is the one that came with it.
+    let next = Arc::new(unsafe {
+        Next::load(physical.next.clone(), physical.handle, *out, link.get_proc, link.set_loader_data, is_validated)
     });
+    // The loader lists the extensions of implicit layers as the driver's, and keeps them from a driver that lacks them.
+    if profile.is_none()
+        && let Some(api) = request.wishes().apis.iter().find(|api| next.get_proc(api.launch_command()).is_none())
+    {
+        // SAFETY: the program has not seen the device.
+        unsafe { next.core.destroy_device(allocator.as_ref()) };
+        let reason = physical.service().err().unwrap_or_else(|| Error::refused("its driver does not have it"));
+        return Err(not_available(api.extension(), driver, reason));
+    }
+
+    let is_added = |name: &CStr| amended.extensions.contains(&name) && !request.extensions.contains(&name);
+    let hidden = HiddenCommands::new(&next, driver, is_added);
+    let served =
+        profile.map(|(profile, service)| Device::new(next.clone(), driver, messengers.clone(), profile, &service.cuda));
+    ALL_DEVICES.write().push(next.clone());
+    DEVICES.insert(next.handle().as_raw(), DeviceEntry { served, next, hidden, is_nvidias: driver.is_nvidias });
+    Ok(())
+}
+
+pub unsafe extern "system" fn destroy_device(handle: vk::Device, allocator: *const vk::AllocationCallbacks) {
+    exit::resume();
+    guard(|| {
+        // SAFETY: the program synchronises this call with every other use of the device.
+        let Some(entry) = (unsafe { DEVICES.remove(handle.as_raw()) }) else { return };
+        ALL_DEVICES.write().retain(|next| next.handle() != handle);
+        // SAFETY: as above.
+        entry.served.into_iter().for_each(|device| unsafe { release(device) });
+        let _turn = entry.is_nvidias.then(|| NvxTurn::take(NvxCall::Device));
+        // SAFETY: this is the program's own call, and the layer's objects are gone.
+        unsafe { entry.next.core.destroy_device(allocator.as_ref()) };
+    });
+}
+
+/// Drops a device, with whatever the program has left of it.
+///
+/// # Safety
+/// No other thread may use the device or any of its objects.
+unsafe fn release(mut device: Device) {
+    let queues = std::mem::take(device.queues.get_mut());
+    // SAFETY: the caller vouches that nothing else uses the queues.
+    let queues: Vec<_> = queues.iter().filter_map(|queue| unsafe { QUEUES.remove(queue.as_raw()) }).collect();
+    // A program should have waited for its work. One that gives up on a kernel must not hang here.
+    if queues.iter().any(|queue| queue.is_relaying()) {
+        device.scheduler.lose(Error::refused("it is being destroyed before its launches have ended"));
+        device.sides.cuda.iter().for_each(|cuda| cuda.cancel_kernels());
+    }
+    // A program that has seen the loss need not wait, but the driver may still be draining its queues.
+    if device.scheduler.is_lost() {
+        // SAFETY: the caller vouches that nothing else uses the queues.
+        let _ = unsafe { device.next.core.device_wait_idle() };
+    }
+    drop(queues);
+    // SAFETY: the caller vouches that nothing else uses the command buffers and the functions.
+    unsafe {
+        device.pools.get_mut().values().flatten().for_each(|buffer| drop(COMMAND_BUFFERS.remove(buffer.as_raw())));
+        device.objects.get_mut().keys().for_each(|&object| drop(KERNELS.remove(object)));
+    }
 }

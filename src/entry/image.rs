@@ -1,11 +1,15 @@
 //! The commands of images, views and samplers, and those of `VK_NVX_image_view_handle`.
 
-use std::ffi::CStr;
+use ash::vk;
 
-use ash::vk::{self, Handle};
-
-use super::{DEVICES, Failure, guard, with_device};
-use crate::{chain::array, device::Device, image::Images};
+use super::{Failure, ours_or_drivers, with_device};
+use crate::{
+    chain::{Valid, array},
+    device::Device,
+    error::{Error, Result},
+    profile::Side,
+    side::cuda::Images,
+};
 
 /// Headers newer than ash's bring this command.
 type GetHandle64 = unsafe extern "system" fn(vk::Device, *const vk::ImageViewHandleInfoNVX) -> u64;
@@ -19,13 +23,14 @@ pub unsafe extern "system" fn create_image(
     // SAFETY: the arguments are valid.
     unsafe {
         with_images(handle, |device, images| {
-            images.with_image_info(&*info, |info, obstacle| {
+            let created = images.with_image_info(Valid::new(info), |info, fitness| {
                 let result = (device.next.core.fp_v1_0().create_image)(handle, info, allocator, out);
-                if result == vk::Result::SUCCESS && device.backend.own_images {
-                    images.add_image(*out, info, obstacle);
+                if result == vk::Result::SUCCESS && makes_handles(device) {
+                    images.add_image(*out, info, fitness);
                 }
                 result
-            })
+            });
+            created.unwrap_or_else(|error| device.messengers.fail(&error))
         })
     }
 }
@@ -38,10 +43,13 @@ pub unsafe extern "system" fn get_device_image_memory_requirements(
     // SAFETY: the arguments are valid.
     unsafe {
         with_images(handle, |device, images| {
-            images.with_image_info(&*(*info).p_create_info, |image, _| {
+            let ask = |image: &vk::ImageCreateInfo| {
                 let info = vk::DeviceImageMemoryRequirements { p_create_info: image, ..*info };
                 device.next.core.get_device_image_memory_requirements(&info, &mut *out);
-            });
+            };
+            // The command cannot fail. Making such an image will, for the same reason.
+            let image = Valid::new((*info).p_create_info);
+            images.with_image_info(image, |image, _| ask(image)).unwrap_or_else(|_| ask(&image));
         });
     }
 }
@@ -100,7 +108,7 @@ pub unsafe extern "system" fn create_image_view(
     unsafe {
         with_images(handle, |device, images| {
             let result = (device.next.core.fp_v1_0().create_image_view)(handle, info, allocator, out);
-            on_success(result, || images.add_view(*out, &*info))
+            on_success(result, || images.add_view(*out, Valid::new(info)))
         })
     }
 }
@@ -129,7 +137,7 @@ pub unsafe extern "system" fn create_sampler(
     unsafe {
         with_images(handle, |device, images| {
             let result = (device.next.core.fp_v1_0().create_sampler)(handle, info, allocator, out);
-            on_success(result, || images.add_sampler(*out, &*info))
+            on_success(result, || images.add_sampler(*out, Valid::new(info)))
         })
     }
 }
@@ -149,35 +157,36 @@ pub unsafe extern "system" fn destroy_sampler(
 }
 
 pub unsafe extern "system" fn get_handle(handle: vk::Device, info: *const vk::ImageViewHandleInfoNVX) -> u32 {
-    // SAFETY: the arguments are valid, and the type is the command's.
+    // SAFETY: VUID-vkGetImageViewHandleNVX-pInfo-parameter, and the type is the command's.
     let wide = unsafe {
-        let pass_on = |get: vk::PFN_vkGetImageViewHandleNVX| get(handle, info).into();
+        let drivers = |get: vk::PFN_vkGetImageViewHandleNVX| get(handle, info).into();
         ours_or_drivers(
-            handle,
-            c"vkGetImageViewHandleNVX",
-            |device, images| own_handle(device, images, &*info),
-            pass_on,
+            (handle, c"vkGetImageViewHandleNVX"),
+            makes_handles,
+            |device| own_handle(device, &*info),
+            drivers,
         )
     };
     wide as u32
 }
 
 pub unsafe extern "system" fn get_handle64(handle: vk::Device, info: *const vk::ImageViewHandleInfoNVX) -> u64 {
-    // SAFETY: the arguments are valid, and the type is the command's.
+    // SAFETY: VUID-vkGetImageViewHandle64NVX-pInfo-parameter, and the type is the command's.
     unsafe {
-        let pass_on = |get: GetHandle64| get(handle, info);
+        let drivers = |get: GetHandle64| get(handle, info);
         ours_or_drivers(
-            handle,
-            c"vkGetImageViewHandle64NVX",
-            |device, images| own_handle(device, images, &*info),
-            pass_on,
+            (handle, c"vkGetImageViewHandle64NVX"),
+            makes_handles,
+            |device| own_handle(device, &*info),
+            drivers,
         )
     }
 }
 
 /// The commands have no result, so 0 stands for failure.
-fn own_handle(device: &Device, images: &Images, info: &vk::ImageViewHandleInfoNVX) -> u64 {
-    images.handle(info).inspect_err(|error| device.messengers.report(error)).unwrap_or(0).into()
+fn own_handle(device: &Device, info: &vk::ImageViewHandleInfoNVX) -> u64 {
+    let handle = images(device).and_then(|images| images.handle(info));
+    handle.inspect_err(|error| device.messengers.report(error)).unwrap_or(0).into()
 }
 
 pub unsafe extern "system" fn get_address(
@@ -185,17 +194,24 @@ pub unsafe extern "system" fn get_address(
     view: vk::ImageView,
     out: *mut vk::ImageViewAddressPropertiesNVX,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and the type is the command's.
+    // SAFETY: VUID-vkGetImageViewAddressNVX-pProperties-parameter, and the type is the command's.
     unsafe {
-        let ours = |device: &Device, images: &Images| {
-            let span = images.address(view);
+        let ours = |device: &Device| {
+            let span = images(device).and_then(|images| images.address(view));
             ((*out).device_address, (*out).size) = span.clone().unwrap_or_default();
             span.map_or_else(|error| device.messengers.fail(&error), |_| vk::Result::SUCCESS)
         };
-        ours_or_drivers(handle, c"vkGetImageViewAddressNVX", ours, |get: vk::PFN_vkGetImageViewAddressNVX| {
-            get(handle, view, out)
-        })
+        let drivers = |get: vk::PFN_vkGetImageViewAddressNVX| get(handle, view, out);
+        ours_or_drivers((handle, c"vkGetImageViewAddressNVX"), makes_handles, ours, drivers)
     }
+}
+
+pub fn makes_handles(device: &Device) -> bool {
+    device.profile().image_handles == Some(Side::Cuda)
+}
+
+fn images(device: &Device) -> Result<&Images> {
+    device.images.as_ref().ok_or_else(|| Error::new(vk::Result::ERROR_UNKNOWN, "the device shares no images"))
 }
 
 fn on_success(result: vk::Result, note: impl FnOnce()) -> vk::Result {
@@ -210,25 +226,4 @@ fn on_success(result: vk::Result, note: impl FnOnce()) -> vk::Result {
 unsafe fn with_images<T: Failure>(handle: vk::Device, body: impl FnOnce(&Device, &Images) -> T) -> T {
     // SAFETY: the caller vouches for the device.
     unsafe { with_device(handle, |device| device.images.as_ref().map_or(T::FAILED, |images| body(device, images))) }
-}
-
-/// A command from `vkGetInstanceProcAddr` may be called on any device, also one whose handles are the driver's.
-///
-/// # Safety
-/// The device must not be destroyed during the call, and `F` must be the type of the command `name`.
-unsafe fn ours_or_drivers<T: Failure, F: Copy>(
-    handle: vk::Device,
-    name: &CStr,
-    ours: impl FnOnce(&Device, &Images) -> T,
-    drivers: impl FnOnce(F) -> T,
-) -> T {
-    // SAFETY: the caller vouches for both.
-    guard(|| unsafe {
-        match DEVICES.get(handle.as_raw()) {
-            Some(entry) if entry.served.as_ref().is_some_and(|device| device.backend.own_images) => {
-                with_images(handle, ours)
-            }
-            entry => entry.and_then(|entry| entry.next.typed(name)).map_or(T::FAILED, drivers),
-        }
-    })
 }

@@ -4,15 +4,13 @@ use std::{ffi::c_char, sync::Arc};
 
 use ash::vk::{self, Handle};
 
-use super::{Failure, INSTANCES, PHYSICALS, count_or_fill, guard};
+use super::{Failure, INSTANCES, PHYSICALS, count_or_fill, guard, settings};
 use crate::{
-    chain::{self, array},
-    instance::Instance,
-    marshal, memory,
+    chain::{Output, array, links},
+    instance::{Instance, InstanceRequest},
     messenger::Messenger,
-    next::Below,
-    properties::Physical,
-    settings::ClientAbi,
+    next::{Below, NextInstance, cast},
+    physical::{Engine, Physical},
 };
 
 /// # Safety
@@ -24,8 +22,38 @@ pub unsafe fn create(
     allocator: *const vk::AllocationCallbacks,
     out: *mut vk::Instance,
 ) -> vk::Result {
-    // SAFETY: the caller vouches for the arguments.
-    match unsafe { Instance::create(get_proc, below, info, allocator, out) } {
+    // SAFETY: VUID-VkInstanceCreateInfo-pApplicationInfo-parameter makes the pointer null or valid, with its names.
+    let (application, engine) = unsafe {
+        let application = info.p_application_info.as_ref();
+        (application.copied().unwrap_or_default(), application.and_then(|it| it.engine_name_as_c_str()))
+    };
+    let request = InstanceRequest {
+        api_version: application.api_version,
+        engine: if engine.is_some_and(|name| [c"DXVK", c"vkd3d"].contains(&name)) {
+            Engine::Direct3D
+        } else {
+            Engine::Other
+        },
+        // SAFETY: the caller vouches for the create info.
+        settings: unsafe { settings::read(info) },
+        // SAFETY: the chain is valid, and its messengers may be called during `vkCreateInstance`.
+        messengers: unsafe {
+            let infos =
+                links(info.p_next).filter(|link| link.0 == vk::StructureType::DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT);
+            infos.map(|link| Messenger::new(link.1.cast().as_ref())).collect()
+        },
+    };
+    let create_below = |api_version| {
+        let raised = vk::ApplicationInfo { api_version, ..application };
+        let info = vk::InstanceCreateInfo { p_application_info: &raised, ..*info };
+        // SAFETY: the caller vouches for the arguments. The loader keeps its own instance in `out` during the call.
+        unsafe {
+            let create = cast::<vk::PFN_vkCreateInstance>(get_proc(vk::Instance::null(), c"vkCreateInstance".as_ptr()));
+            create.ok_or(vk::Result::ERROR_INITIALIZATION_FAILED)?(&info, allocator, out).result()?;
+            Ok(NextInstance::load(*out, get_proc, below, application.api_version))
+        }
+    };
+    match Instance::create(request, create_below) {
         Ok(instance) => {
             INSTANCES.insert(instance.next.core.handle().as_raw(), instance);
             vk::Result::SUCCESS
@@ -84,7 +112,8 @@ unsafe fn register(instance: &Instance, handles: &[vk::PhysicalDevice]) {
         if !known.contains(&handle) {
             known.push(handle);
             // SAFETY: the instance has just given the handle, and `destroy_instance` removes the result.
-            let physical = unsafe { Physical::new(handle, instance.next.clone(), instance.settings.clone()) };
+            let physical =
+                unsafe { Physical::new(handle, instance.next.clone(), instance.settings.clone(), instance.engine) };
             PHYSICALS.insert(handle.as_raw(), (Arc::new(physical), instance.messengers.clone()));
         }
     }
@@ -116,13 +145,7 @@ pub unsafe extern "system" fn get_physical_device_features2(
     unsafe {
         with_physical(handle, |physical| {
             physical.next.core.get_physical_device_features2(handle, &mut *out);
-            physical.add_features((*out).p_next);
-            if let Some(placed) = chain::find_mut::<vk::PhysicalDeviceMapMemoryPlacedFeaturesEXT>((*out).p_next)
-                && physical.settings.client_abi.unwrap_or_else(marshal::detect_client_abi) == ClientAbi::Wow64
-                && memory::hinders_placed_maps(physical)
-            {
-                *placed = vk::PhysicalDeviceMapMemoryPlacedFeaturesEXT { p_next: placed.p_next, ..Default::default() };
-            }
+            physical.amend_features(&mut Output::new((*out).p_next));
         });
     }
 }
@@ -135,7 +158,7 @@ pub unsafe extern "system" fn get_physical_device_properties2(
     unsafe {
         with_physical(handle, |physical| {
             physical.next.core.get_physical_device_properties2(handle, &mut *out);
-            physical.add_properties((*out).p_next);
+            physical.amend_properties(&mut Output::new((*out).p_next));
         });
     }
 }

@@ -6,10 +6,10 @@ use ash::vk::{self, Handle};
 use cuvee_ffi::commands::Command;
 
 use super::{
-    DEVICES, INSTANCES, commands, device, generated, guard, image, instance, layer, memory, objects, pools, queries,
-    queue, unknown, wait,
+    DEVICES, INSTANCES, barriers, commands, descriptors, device, generated, guard, image, instance, launch, layer,
+    memory, objects, pools, queries, queue, unknown, wait,
 };
-use crate::{device::Device, properties::Api};
+use crate::{device::Device, driver::Api, profile::Side};
 
 pub type Hook = *const ();
 
@@ -40,6 +40,7 @@ pub unsafe extern "system" fn get_device_proc_addr(device: vk::Device, name: *co
         match (name.to_str().ok()?, &entry.served) {
             ("vkGetDeviceProcAddr", _) => function(get_device_proc_addr as Hook),
             ("vkDestroyDevice", _) => function(device::destroy_device as Hook),
+            (text, _) if entry.hidden.contains(text) => None,
             (text, Some(device)) => served_command(device, name, text),
             (_, None) => entry.next.get_proc(name),
         }
@@ -47,16 +48,19 @@ pub unsafe extern "system" fn get_device_proc_addr(device: vk::Device, name: *co
 }
 
 fn served_command(device: &Device, name: &CStr, text: &str) -> vk::PFN_vkVoidFunction {
-    let backend = &device.backend;
+    let (profile, makes_handles) = (device.profile(), image::makes_handles(device));
     if let Some((api, hook)) = launch_hook(text) {
-        return function(hook).filter(|_| device.apis.contains(&api));
+        return function(hook).filter(|_| profile.apis.contains(&api));
     }
-    if text == "vkGetBufferDeviceAddressEXT" && backend.memories.translates_ext_addresses {
+    if text == "vkGetBufferDeviceAddressEXT" && profile.translates_ext_addresses() {
         return function(memory::get_buffer_device_address as Hook);
     }
-    // The second name is from a later revision than the layer's.
-    if backend.own_images && (handle_hook(text).is_some() || text == "vkGetDeviceCombinedImageSamplerIndexNVX") {
-        return function(handle_hook(text)?);
+    if makes_handles && let Some(hook) = handle_hook(text) {
+        return function(hook);
+    }
+    // Revision 4 of `VK_NVX_image_view_handle` adds this command. The driver's would give handles that CUDA cannot use.
+    if makes_handles && text == "vkGetDeviceCombinedImageSamplerIndexNVX" {
+        return None;
     }
     let below = device.next.get_proc(name)?;
     if text.starts_with("vkCmd") {
@@ -65,13 +69,16 @@ fn served_command(device: &Device, name: &CStr, text: &str) -> vk::PFN_vkVoidFun
     }
     // A command that became core has one hook under all its names.
     let core = text.strip_suffix("KHR").or_else(|| text.strip_suffix("EXT")).unwrap_or(text);
+    let has_drivers_views = profile.image_handles == Some(Side::Native) && profile.sides.contains(Side::Cuda);
     let hook = naming_hook(text)
         .or_else(|| recording_hook(core))
-        .or_else(|| cutting_hook(core).filter(|_| backend.may_cut || backend.times_in_band))
-        .or_else(|| memory_hook(core).filter(|_| backend.memories.is_active()))
+        .or_else(|| submission_hook(core).filter(|_| profile.sides.may_cut() || profile.times_native_launches()))
+        .or_else(|| layout_hook(core).filter(|_| profile.sides.may_cut()))
+        .or_else(|| fence_hook(core).filter(|_| profile.sides.may_cut() && device.next.get_fence_fd.is_some()))
+        .or_else(|| memory_hook(core).filter(|_| profile.sharing().is_some()))
         .or_else(|| image_creation_hook(core).filter(|_| device.images.is_some()))
-        .or_else(|| drivers_view_hook(core).filter(|_| backend.drivers_images && backend.may_cut))
-        .or_else(|| image_hook(core).filter(|_| backend.own_images));
+        .or_else(|| drivers_view_hook(core).filter(|_| has_drivers_views))
+        .or_else(|| image_hook(core).filter(|_| makes_handles));
     hook.map_or(Some(below), function)
 }
 
@@ -104,15 +111,17 @@ fn instance_hook(name: &str) -> Option<Hook> {
 
 fn launch_hook(name: &str) -> Option<(Api, Hook)> {
     Some(match name {
-        "vkCreateCudaModuleNV" => (Api::Nv, objects::create_module as Hook),
+        "vkCreateCudaModuleNV" => (Api::Nv, objects::create_module::<false> as Hook),
         "vkGetCudaModuleCacheNV" => (Api::Nv, objects::get_module_cache as Hook),
-        "vkCreateCudaFunctionNV" => (Api::Nv, objects::create_function_nv as Hook),
-        "vkDestroyCudaModuleNV" | "vkDestroyCudaFunctionNV" => (Api::Nv, objects::destroy as Hook),
-        "vkCmdCudaLaunchKernelNV" => (Api::Nv, commands::launch_kernel as Hook),
-        "vkCreateCuModuleNVX" => (Api::Nvx, objects::create_module as Hook),
-        "vkCreateCuFunctionNVX" => (Api::Nvx, objects::create_function_nvx as Hook),
-        "vkDestroyCuModuleNVX" | "vkDestroyCuFunctionNVX" => (Api::Nvx, objects::destroy as Hook),
-        "vkCmdCuLaunchKernelNVX" => (Api::Nvx, commands::launch_kernel as Hook),
+        "vkCreateCudaFunctionNV" => (Api::Nv, objects::create_function::<false> as Hook),
+        "vkDestroyCudaModuleNV" => (Api::Nv, objects::destroy_module::<false> as Hook),
+        "vkDestroyCudaFunctionNV" => (Api::Nv, objects::destroy_function::<false> as Hook),
+        "vkCmdCudaLaunchKernelNV" => (Api::Nv, launch::launch_kernel_nv as Hook),
+        "vkCreateCuModuleNVX" => (Api::Nvx, objects::create_module::<true> as Hook),
+        "vkCreateCuFunctionNVX" => (Api::Nvx, objects::create_function::<true> as Hook),
+        "vkDestroyCuModuleNVX" => (Api::Nvx, objects::destroy_module::<true> as Hook),
+        "vkDestroyCuFunctionNVX" => (Api::Nvx, objects::destroy_function::<true> as Hook),
+        "vkCmdCuLaunchKernelNVX" => (Api::Nvx, launch::launch_kernel_nvx as Hook),
         _ => return None,
     })
 }
@@ -133,20 +142,25 @@ fn naming_hook(name: &str) -> Option<Hook> {
 
 fn command_hook(name: &str) -> Option<Hook> {
     Some(match Command::named(name.as_bytes())? {
-        Command::PipelineBarrier => commands::pipeline_barrier as Hook,
-        Command::PipelineBarrier2 => commands::pipeline_barrier2 as Hook,
+        Command::PipelineBarrier => barriers::pipeline_barrier as Hook,
+        Command::PipelineBarrier2 => barriers::pipeline_barrier2 as Hook,
+        Command::WaitEvents => barriers::wait_events as Hook,
+        Command::WaitEvents2 => barriers::wait_events2 as Hook,
+        Command::SetEvent2 => barriers::set_event2 as Hook,
+        Command::PreprocessGeneratedCommandsEXT => commands::preprocess_generated_commands as Hook,
         Command::ExecuteCommands => commands::execute_commands as Hook,
         Command::BeginRendering => commands::begin_rendering as Hook,
-        Command::PushDescriptorSet => commands::push_descriptor_set as Hook,
-        Command::PushDescriptorSet2 => commands::push_descriptor_set2 as Hook,
-        Command::PushDescriptorSetWithTemplate => commands::push_descriptor_set_with_template as Hook,
-        Command::PushDescriptorSetWithTemplate2 => commands::push_descriptor_set_with_template2 as Hook,
+        Command::PushDescriptorSet => descriptors::push_descriptor_set as Hook,
+        Command::PushDescriptorSet2 => descriptors::push_descriptor_set2 as Hook,
+        Command::PushDescriptorSetWithTemplate => descriptors::push_descriptor_set_with_template as Hook,
+        Command::PushDescriptorSetWithTemplate2 => descriptors::push_descriptor_set_with_template2 as Hook,
         Command::BeginQuery => queries::begin_query as Hook,
         Command::EndQuery => queries::end_query as Hook,
         Command::BeginQueryIndexedEXT => queries::begin_query_indexed as Hook,
         Command::EndQueryIndexedEXT => queries::end_query_indexed as Hook,
         Command::ResetQueryPool => queries::cmd_reset_query_pool as Hook,
         Command::CopyQueryPoolResults => queries::copy_query_pool_results as Hook,
+        Command::CopyQueryPoolResultsToMemoryKHR => queries::copy_query_pool_results_to_memory as Hook,
         command => return generated::find(command),
     })
 }
@@ -160,13 +174,31 @@ fn recording_hook(name: &str) -> Option<Hook> {
         "vkBeginCommandBuffer" => pools::begin_command_buffer as Hook,
         "vkEndCommandBuffer" => pools::end_command_buffer as Hook,
         "vkResetCommandBuffer" => pools::reset_command_buffer as Hook,
-        "vkCreateDescriptorUpdateTemplate" => pools::create_descriptor_update_template as Hook,
-        "vkDestroyDescriptorUpdateTemplate" => pools::destroy_descriptor_update_template as Hook,
+        "vkCreateDescriptorUpdateTemplate" => descriptors::create_update_template as Hook,
+        "vkDestroyDescriptorUpdateTemplate" => descriptors::destroy_update_template as Hook,
         _ => return None,
     })
 }
 
-fn cutting_hook(name: &str) -> Option<Hook> {
+fn layout_hook(name: &str) -> Option<Hook> {
+    Some(match name {
+        "vkCreatePipelineLayout" => descriptors::create_pipeline_layout as Hook,
+        "vkDestroyPipelineLayout" => descriptors::destroy_pipeline_layout as Hook,
+        "vkCreateDescriptorSetLayout" => descriptors::create_set_layout as Hook,
+        "vkDestroyDescriptorSetLayout" => descriptors::destroy_set_layout as Hook,
+        _ => return None,
+    })
+}
+
+fn fence_hook(name: &str) -> Option<Hook> {
+    Some(match name {
+        "vkGetFenceFd" => wait::get_fence_fd as Hook,
+        "vkDestroyFence" => wait::destroy_fence as Hook,
+        _ => return None,
+    })
+}
+
+fn submission_hook(name: &str) -> Option<Hook> {
     Some(match name {
         "vkGetDeviceQueue" => queue::get_device_queue as Hook,
         "vkGetDeviceQueue2" => queue::get_device_queue2 as Hook,

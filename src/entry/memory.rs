@@ -1,9 +1,38 @@
 //! The commands of memory and buffers.
 
-use ash::vk;
+use ash::vk::{self, Handle};
 
-use super::with_device;
-use crate::chain::array;
+use super::{Failure, results, with_device};
+use crate::{
+    chain::{Valid, array},
+    device::Device,
+    side::cuda::{AllocationRequest, Memories},
+};
+
+/// # Safety
+/// The device must not be destroyed during the call.
+unsafe fn with_memories<T: Failure>(handle: vk::Device, body: impl FnOnce(&Device, &Memories) -> T) -> T {
+    // SAFETY: the caller vouches for the device.
+    unsafe { with_device(handle, |device| device.memories().map_or(T::FAILED, |memories| body(device, memories))) }
+}
+
+fn read_request<'a>(
+    info: Valid<'a, vk::MemoryAllocateInfo<'a>>,
+    callbacks: Option<&'a vk::AllocationCallbacks<'a>>,
+) -> AllocationRequest<'a> {
+    let dedicated = info.find::<vk::MemoryDedicatedAllocateInfo>();
+    let pointer = info.find::<vk::ImportMemoryHostPointerInfoEXT>().filter(|it| !it.handle_type.is_empty());
+    AllocationRequest {
+        info,
+        callbacks,
+        flags: info.find::<vk::MemoryAllocateFlagsInfo>().map(|it| it.flags).unwrap_or_default(),
+        dedicated_image: dedicated.map(|it| it.image).filter(|image| !image.is_null()),
+        dedicated_buffer: dedicated.map(|it| it.buffer).filter(|buffer| !buffer.is_null()),
+        imported_pointer: pointer.map(|it| it.p_host_pointer as u64),
+        imports_descriptor: info.find::<vk::ImportMemoryFdInfoKHR>().is_some_and(|it| !it.handle_type.is_empty()),
+        exported_types: info.find::<vk::ExportMemoryAllocateInfo>().map(|it| it.handle_types).unwrap_or_default(),
+    }
+}
 
 pub unsafe extern "system" fn allocate_memory(
     device: vk::Device,
@@ -11,18 +40,27 @@ pub unsafe extern "system" fn allocate_memory(
     allocator: *const vk::AllocationCallbacks,
     out: *mut vk::DeviceMemory,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
-    unsafe {
-        with_device(device, |device| match device.backend.memories.allocate(&*info, allocator.as_ref()) {
+    // SAFETY: VUID-vkAllocateMemory-pAllocateInfo-parameter and -pAllocator-parameter.
+    let request = unsafe { read_request(Valid::new(info), allocator.as_ref()) };
+    let allocate = |device: &Device, memories: &Memories| {
+        let is_exportable = |image| device.images.as_ref().is_some_and(|images| images.is_exportable(image));
+        match memories.allocate(&request, is_exportable) {
             Ok(memory) => {
-                *out = memory;
+                // SAFETY: VUID-vkAllocateMemory-pMemory-parameter.
+                unsafe { out.write(memory) };
                 vk::Result::SUCCESS
             }
-            // Programs try for more memory than there is, and the driver's refusal is no news.
-            Err(error) if error.is_bare() => error.code(),
-            Err(error) => device.messengers.fail(&error),
-        })
-    }
+            Err(error) => {
+                // Programs try for more memory than there is, and the driver's refusal is no news.
+                if !error.is_bare() {
+                    device.messengers.report(&error);
+                }
+                results::ALLOCATE_MEMORY.for_error(&error)
+            }
+        }
+    };
+    // SAFETY: the device is live.
+    unsafe { with_memories(device, allocate) }
 }
 
 pub unsafe extern "system" fn free_memory(
@@ -31,7 +69,11 @@ pub unsafe extern "system" fn free_memory(
     allocator: *const vk::AllocationCallbacks,
 ) {
     // SAFETY: the arguments are valid.
-    unsafe { with_device(device, |device| device.backend.memories.free(memory, allocator.as_ref())) }
+    unsafe {
+        with_memories(device, |device, memories| {
+            memories.free(memory, || device.next.core.free_memory(memory, allocator.as_ref()))
+        })
+    }
 }
 
 pub unsafe extern "system" fn create_buffer(
@@ -42,9 +84,10 @@ pub unsafe extern "system" fn create_buffer(
 ) -> vk::Result {
     // SAFETY: the arguments are valid.
     unsafe {
-        with_device(handle, |device| {
-            let (memories, create) = (&device.backend.memories, device.next.core.fp_v1_0().create_buffer);
-            let result = memories.with_buffer_info(&*info, |info| create(handle, info, allocator, out));
+        with_memories(handle, |device, memories| {
+            let create = device.next.core.fp_v1_0().create_buffer;
+            let result = memories.with_buffer_info(Valid::new(info), |info| create(handle, info, allocator, out));
+            let result = result.unwrap_or_else(|error| device.messengers.fail(&error));
             if result == vk::Result::SUCCESS && (*info).flags.contains(vk::BufferCreateFlags::SPARSE_BINDING) {
                 memories.unreachable.add_sparse_buffer(*out);
             }
@@ -60,8 +103,8 @@ pub unsafe extern "system" fn destroy_buffer(
 ) {
     // SAFETY: the arguments are valid.
     unsafe {
-        with_device(device, |device| {
-            device.backend.memories.unreachable.remove_buffer(buffer);
+        with_memories(device, |device, memories| {
+            memories.unreachable.remove_buffer(buffer);
             device.next.core.destroy_buffer(buffer, allocator.as_ref());
         });
     }
@@ -74,11 +117,14 @@ pub unsafe extern "system" fn get_device_buffer_memory_requirements(
 ) {
     // SAFETY: the arguments are valid.
     unsafe {
-        with_device(device, |device| {
-            device.backend.memories.with_buffer_info(&*(*info).p_create_info, |buffer| {
-                let info = vk::DeviceBufferMemoryRequirements::default().create_info(buffer);
+        with_memories(device, |device, memories| {
+            let ask = |buffer: &vk::BufferCreateInfo| {
+                let info = vk::DeviceBufferMemoryRequirements { p_create_info: buffer, ..*info };
                 device.next.core.get_device_buffer_memory_requirements(&info, &mut *out);
-            });
+            };
+            // The command cannot fail. Making such a buffer will, for the same reason.
+            let buffer = Valid::new((*info).p_create_info);
+            memories.with_buffer_info(buffer, ask).unwrap_or_else(|_| ask(&buffer));
         });
     }
 }
@@ -91,8 +137,8 @@ pub unsafe extern "system" fn bind_buffer_memory(
 ) -> vk::Result {
     // SAFETY: the arguments are valid.
     unsafe {
-        with_device(handle, |device| {
-            device.backend.memories.unreachable.note_binding(buffer, memory);
+        with_memories(handle, |device, memories| {
+            memories.unreachable.note_binding(buffer, memory);
             (device.next.core.fp_v1_0().bind_buffer_memory)(handle, buffer, memory, offset)
         })
     }
@@ -105,10 +151,8 @@ pub unsafe extern "system" fn bind_buffer_memory2(
 ) -> vk::Result {
     // SAFETY: the arguments are valid.
     unsafe {
-        with_device(handle, |device| {
-            array(infos, count)
-                .iter()
-                .for_each(|info| device.backend.memories.unreachable.note_binding(info.buffer, info.memory));
+        with_memories(handle, |device, memories| {
+            array(infos, count).iter().for_each(|info| memories.unreachable.note_binding(info.buffer, info.memory));
             (device.next.core.fp_v1_1().bind_buffer_memory2)(handle, count, infos)
         })
     }
@@ -119,7 +163,13 @@ pub unsafe extern "system" fn get_buffer_device_address(
     info: *const vk::BufferDeviceAddressInfo,
 ) -> u64 {
     // SAFETY: the arguments are valid.
-    unsafe { with_device(device, |device| device.backend.memories.buffer_address(&*info)) }
+    unsafe {
+        with_memories(device, |device, memories| {
+            let address = device.next.core.get_buffer_device_address(&*info);
+            memories.note_address((*info).buffer, address);
+            address
+        })
+    }
 }
 
 /// The driver's own answer, which only in-band launches can use.
@@ -130,12 +180,12 @@ pub unsafe extern "system" fn get_drivers_view_address(
 ) -> vk::Result {
     // SAFETY: the arguments are valid, and the type is the command's.
     unsafe {
-        with_device(handle, |device| {
+        with_memories(handle, |device, memories| {
             let get = device.next.typed::<vk::PFN_vkGetImageViewAddressNVX>(c"vkGetImageViewAddressNVX");
             let result = get.map_or(vk::Result::ERROR_UNKNOWN, |get| get(handle, view, out));
             if result == vk::Result::SUCCESS {
                 let vk::ImageViewAddressPropertiesNVX { device_address, size, .. } = *out;
-                device.backend.memories.unreachable.add_view(view, device_address..device_address.saturating_add(size));
+                memories.unreachable.add_view(view, device_address..device_address.saturating_add(size));
             }
             result
         })
@@ -149,8 +199,8 @@ pub unsafe extern "system" fn destroy_drivers_view(
 ) {
     // SAFETY: the arguments are valid.
     unsafe {
-        with_device(device, |device| {
-            device.backend.memories.unreachable.remove_view(view);
+        with_memories(device, |device, memories| {
+            memories.unreachable.remove_view(view);
             device.next.core.destroy_image_view(view, allocator.as_ref());
         });
     }

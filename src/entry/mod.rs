@@ -2,13 +2,17 @@
 //!
 //! An entry point may rely on the valid-usage rules of the command that it is named for.
 
+mod barriers;
 mod commands;
+mod descriptors;
 mod device;
 mod generated;
+mod hidden;
 mod hook;
 mod icd;
 mod image;
 mod instance;
+mod launch;
 mod layer;
 mod lookup;
 mod memory;
@@ -17,10 +21,14 @@ mod pools;
 mod queries;
 mod queue;
 mod registry;
+mod results;
+mod settings;
+mod submission;
 mod unknown;
 mod wait;
 
 use std::{
+    ffi::CStr,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
 };
@@ -28,10 +36,10 @@ use std::{
 use ash::vk::{self, Handle};
 use parking_lot::RwLock;
 
-use self::registry::Registry;
+use self::{hidden::HiddenCommands, registry::Registry};
 use crate::{
-    device::Device, error::Result, instance::Instance, messenger::Messengers, module::Function, next::Next,
-    properties::Physical, record::Recording, submit::Queue,
+    device::Device, exit, instance::Instance, kernel::Kernel, messenger::Messengers, next::Next, physical::Physical,
+    record::CommandBuffer, submit::Queue,
 };
 
 static INSTANCES: Registry<Instance, 64> = Registry::new();
@@ -40,13 +48,16 @@ static DEVICES: Registry<DeviceEntry, 64> = Registry::new();
 /// Every device, for the rare command that names only a command buffer which the layer has no recording for.
 static ALL_DEVICES: RwLock<Vec<Arc<Next>>> = RwLock::new(Vec::new());
 static QUEUES: Registry<Queue, 256> = Registry::new();
-static RECORDINGS: Registry<Recording, 16384> = Registry::new();
-static FUNCTIONS: Registry<Arc<Function>, 4096> = Registry::new();
+static COMMAND_BUFFERS: Registry<CommandBuffer, 16384> = Registry::new();
+static KERNELS: Registry<Arc<Kernel>, 4096> = Registry::new();
 
 struct DeviceEntry {
-    /// `None` for a device with no launch extension, which gets the next layer's functions.
+    /// `None` for a device that the layer has no part in, which gets the next layer's functions.
     served: Option<Device>,
     next: Arc<Next>,
+    hidden: HiddenCommands,
+    /// Its driver is NVIDIA's own.
+    is_nvidias: bool,
 }
 
 /// What an entry point returns when it has panicked, or has been given a handle that the layer does not know.
@@ -81,21 +92,30 @@ fn guard<T: Failure>(body: impl FnOnce() -> T) -> T {
 /// The device must not be destroyed during the call.
 #[inline]
 unsafe fn with_device<T: Failure>(device: vk::Device, body: impl FnOnce(&Device) -> T) -> T {
+    exit::resume();
     // SAFETY: the caller vouches for the device.
     guard(|| unsafe { DEVICES.get(device.as_raw()) }.and_then(|entry| entry.served.as_ref()).map_or(T::FAILED, body))
 }
 
-/// The same, for a body whose error is to be reported.
+/// Runs `ours` on a device for which `is_ours` holds. A command from `vkGetInstanceProcAddr` may be called on any
+/// other device too, and there `drivers` gets the next layer's function.
 ///
 /// # Safety
-/// The device must not be destroyed during the call.
-unsafe fn try_with_device(device: vk::Device, body: impl FnOnce(&Device) -> Result<()>) -> vk::Result {
+/// The device must not be destroyed during the call, and `F` must be the type of the command `name`.
+unsafe fn ours_or_drivers<T: Failure, F: Copy>(
+    (handle, name): (vk::Device, &CStr),
+    is_ours: impl FnOnce(&Device) -> bool,
+    ours: impl FnOnce(&Device) -> T,
+    drivers: impl FnOnce(F) -> T,
+) -> T {
     // SAFETY: the caller vouches for the device.
-    unsafe {
-        with_device(device, |device| {
-            body(device).map_or_else(|error| device.messengers.fail(&error), |()| vk::Result::SUCCESS)
-        })
-    }
+    let Some(entry) = (unsafe { DEVICES.get(handle.as_raw()) }) else { return T::FAILED };
+    exit::resume();
+    guard(|| match entry.served.as_ref().filter(|device| is_ours(device)) {
+        Some(device) => ours(device),
+        // SAFETY: the caller vouches for the type.
+        None => unsafe { entry.next.typed(name) }.map_or(T::FAILED, drivers),
+    })
 }
 
 /// Answers a query for an array: its length if `out` is null, and otherwise as many elements as fit.

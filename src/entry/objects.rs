@@ -13,14 +13,17 @@ use std::{
 
 use ash::vk::{self, Handle};
 
-use super::{DEVICES, FUNCTIONS, Failure, guard, try_with_device, with_device};
+use super::{DEVICES, Failure, KERNELS, guard, ours_or_drivers, results, with_device};
 use crate::{
-    chain,
+    chain::Valid,
     device::{Device, Object},
+    driver::Api,
     error::{Context, Error, Result},
-    module::{Function, Module, TexturingMode},
-    properties::Api,
+    kernel::{Kernel, Module},
 };
+
+type Create<Info> = unsafe extern "system" fn(vk::Device, *const Info, *const c_void, *mut u64) -> vk::Result;
+type Destroy = unsafe extern "system" fn(vk::Device, u64, *const c_void);
 
 /// No handle is given out twice, so a stale one gets an error and not some other object.
 fn new_handle() -> u64 {
@@ -33,107 +36,135 @@ fn module(device: &Device, handle: u64) -> Result<Arc<Module>> {
     module.ok_or_else(|| Error::refused(format!("{handle:#x} is not a module of this device")))
 }
 
-pub unsafe extern "system" fn create_module(
+/// Makes a module or a function, which `make` registers under the handle that it is given.
+///
+/// # Safety
+/// The arguments must be valid for the command `name`, whose create info is laid out as `Info`.
+unsafe fn create<Info>(
+    (handle, name): (vk::Device, &CStr),
+    (info, allocator, out): (*const Info, *const c_void, *mut u64),
+    make: impl FnOnce(&Device, u64) -> Result<Object>,
+) -> vk::Result {
+    let ours = |device: &Device| {
+        let handle = new_handle();
+        let made = make(device, handle).map(|object| device.objects.lock().insert(handle, object));
+        // SAFETY: the caller vouches for the place.
+        unsafe { out.write(if made.is_ok() { handle } else { 0 }) };
+        let Err(error) = made else { return vk::Result::SUCCESS };
+        device.messengers.report(&error);
+        results::CREATE_MODULE_OR_FUNCTION.for_error(&error)
+    };
+    // SAFETY: the caller vouches for the arguments, and all four commands have this signature.
+    unsafe {
+        ours_or_drivers((handle, name), |_| true, ours, |create: Create<Info>| create(handle, info, allocator, out))
+    }
+}
+
+/// `IS_NVX` tells the two extensions' commands apart, here and below.
+pub unsafe extern "system" fn create_module<const IS_NVX: bool>(
     device: vk::Device,
     info: *const vk::CudaModuleCreateInfoNV,
-    _allocator: *const vk::AllocationCallbacks,
+    allocator: *const c_void,
     out: *mut u64,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and VUID-VkCudaModuleCreateInfoNV-pData-parameter gives the data its size.
-    unsafe {
-        try_with_device(device, |device| {
-            let info = &*info;
-            *out = 0;
-            if info.p_data.is_null() || info.data_size == 0 {
-                return Err(Error::refused("the module is empty: pData is null or dataSize is 0"));
-            }
-            let data = slice::from_raw_parts(info.p_data.cast(), info.data_size);
-            let wide_texturing = chain::find::<TexturingMode>(info.p_next).map(|mode| mode.use_64_bit_texturing != 0);
-            let module = Module::new(&device.backend, data, wide_texturing).context("the module was refused")?;
-            *out = new_handle();
-            device.objects.lock().insert(*out, Object { module: Some(Arc::new(module)), ..Object::default() });
-            Ok(())
-        })
-    }
+    let (api, name) = if IS_NVX { (Api::Nvx, c"vkCreateCuModuleNVX") } else { (Api::Nv, c"vkCreateCudaModuleNV") };
+    let make = |device: &Device, _| {
+        // SAFETY: VUID-vkCreateCudaModuleNV-pCreateInfo-parameter.
+        let info = unsafe { Valid::new(info) };
+        if info.p_data.is_null() || info.data_size == 0 {
+            return Err(Error::refused("the module is empty: pData is null or dataSize is 0"));
+        }
+        // SAFETY: VUID-VkCudaModuleCreateInfoNV-pData-parameter gives the data its size.
+        let data = unsafe { slice::from_raw_parts(info.p_data.cast(), info.data_size) };
+        let module = Module::new(&device.sides, api, data, info.chain()?).context("the module was refused")?;
+        Ok(Object { module: Some(Arc::new(module)), ..Object::default() })
+    };
+    // SAFETY: these are the program's arguments for that command.
+    unsafe { create((device, name), (info, allocator, out), make) }
+}
+
+pub unsafe extern "system" fn create_function<const IS_NVX: bool>(
+    device: vk::Device,
+    info: *const vk::CudaFunctionCreateInfoNV,
+    allocator: *const c_void,
+    out: *mut u64,
+) -> vk::Result {
+    let make = |device: &Device, handle| {
+        // SAFETY: VUID-vkCreateCudaFunctionNV-pCreateInfo-parameter. The name is null or a C string.
+        let (parent, name) = unsafe { ((*info).module, (*info).name_as_c_str()) };
+        let name = name.ok_or_else(|| Error::refused("the function's pName is null"))?;
+        KERNELS.insert(handle, Arc::new(Kernel::new(module(device, parent.as_raw())?, name)?));
+        Ok(Object::default())
+    };
+    let name = if IS_NVX { c"vkCreateCuFunctionNVX" } else { c"vkCreateCudaFunctionNV" };
+    // SAFETY: these are the program's arguments for that command.
+    unsafe { create((device, name), (info, allocator, out), make) }
 }
 
 pub unsafe extern "system" fn get_module_cache(
-    device: vk::Device,
-    handle: u64,
+    handle: vk::Device,
+    module_handle: vk::CudaModuleNV,
     size: *mut usize,
     out: *mut c_void,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and `out` is null or has room for `size` bytes.
-    unsafe {
-        with_device(device, |device| {
-            let blob = match module(device, handle) {
-                Ok(module) => module.cache(),
-                Err(error) => return device.messengers.fail(&error),
-            };
-            if !out.is_null() {
-                if *size < blob.len() {
-                    *size = 0;
-                    return vk::Result::INCOMPLETE;
-                }
-                out.cast::<u8>().copy_from_nonoverlapping(blob.as_ptr(), blob.len());
+    let ours = |device: &Device| {
+        let blob = match module(device, module_handle.as_raw()) {
+            Ok(module) => module.cache(),
+            Err(error) => return device.messengers.fail(&error),
+        };
+        // SAFETY: VUID-vkGetCudaModuleCacheNV-pCacheSize-parameter.
+        let size = unsafe { &mut *size };
+        if !out.is_null() {
+            if *size < blob.len() {
+                *size = 0;
+                return vk::Result::INCOMPLETE;
             }
-            *size = blob.len();
-            vk::Result::SUCCESS
-        })
-    }
-}
-
-pub unsafe extern "system" fn create_function_nv(
-    device: vk::Device,
-    info: *const vk::CudaFunctionCreateInfoNV,
-    _allocator: *const vk::AllocationCallbacks,
-    out: *mut u64,
-) -> vk::Result {
-    // SAFETY: the arguments are valid.
-    unsafe { create_function(device, &*info, Api::Nv, &mut *out) }
-}
-
-pub unsafe extern "system" fn create_function_nvx(
-    device: vk::Device,
-    info: *const vk::CudaFunctionCreateInfoNV,
-    _allocator: *const vk::AllocationCallbacks,
-    out: *mut u64,
-) -> vk::Result {
-    // SAFETY: the arguments are valid.
-    unsafe { create_function(device, &*info, Api::Nvx, &mut *out) }
-}
-
-unsafe fn create_function(
-    device: vk::Device,
-    info: &vk::CudaFunctionCreateInfoNV,
-    api: Api,
-    out: &mut u64,
-) -> vk::Result {
-    *out = 0;
-    // SAFETY: the device is live, and the name is null or a C string.
+            // SAFETY: VUID-vkGetCudaModuleCacheNV-pCacheData-parameter gives it room for `size` bytes.
+            unsafe { out.cast::<u8>().copy_from_nonoverlapping(blob.as_ptr(), blob.len()) };
+        }
+        *size = blob.len();
+        vk::Result::SUCCESS
+    };
+    // SAFETY: the device is live, the type is the command's, and the driver gets the program's own arguments.
     unsafe {
-        try_with_device(device, |device| {
-            let name = info.name_as_c_str().ok_or_else(|| Error::refused("the function's pName is null"))?;
-            let function = Function::new(module(device, info.module.as_raw())?, name, api)?;
-            *out = new_handle();
-            FUNCTIONS.insert(*out, Arc::new(function));
-            device.objects.lock().insert(*out, Object::default());
-            Ok(())
-        })
+        let drivers = |get: vk::PFN_vkGetCudaModuleCacheNV| get(handle, module_handle, size, out);
+        ours_or_drivers((handle, c"vkGetCudaModuleCacheNV"), |_| true, ours, drivers)
     }
+}
+
+pub unsafe extern "system" fn destroy_module<const IS_NVX: bool>(
+    device: vk::Device,
+    module: u64,
+    allocator: *const c_void,
+) {
+    // SAFETY: these are the program's arguments for that command.
+    unsafe {
+        destroy((device, if IS_NVX { c"vkDestroyCuModuleNVX" } else { c"vkDestroyCudaModuleNV" }), module, allocator)
+    }
+}
+
+pub unsafe extern "system" fn destroy_function<const IS_NVX: bool>(
+    device: vk::Device,
+    function: u64,
+    allocator: *const c_void,
+) {
+    let name = if IS_NVX { c"vkDestroyCuFunctionNVX" } else { c"vkDestroyCudaFunctionNV" };
+    // SAFETY: these are the program's arguments for that command.
+    unsafe { destroy((device, name), function, allocator) }
 }
 
 /// Functions and recordings hold what they use, so a module or function may be destroyed before them.
-pub unsafe extern "system" fn destroy(device: vk::Device, handle: u64, _allocator: *const vk::AllocationCallbacks) {
-    // SAFETY: the device is live, and no other thread is using the handle.
-    unsafe {
-        with_device(device, |device| {
-            let object = device.objects.lock().remove(&handle);
-            if let Some(function) = object.and_then(|_| FUNCTIONS.remove(handle)) {
-                device.recorder.graphs.forget(function.id);
-            }
-        });
-    }
+///
+/// # Safety
+/// The arguments must be valid for the command `name`.
+unsafe fn destroy((handle, name): (vk::Device, &CStr), object: u64, allocator: *const c_void) {
+    let ours = |device: &Device| {
+        let removed = device.objects.lock().remove(&object);
+        // SAFETY: the program synchronises this call with every other use of the handle.
+        drop(removed.and_then(|_| unsafe { KERNELS.remove(object) }));
+    };
+    // SAFETY: the caller vouches for the arguments, and all four commands have this signature.
+    unsafe { ours_or_drivers((handle, name), |_| true, ours, |destroy: Destroy| destroy(handle, object, allocator)) }
 }
 
 fn is_ours(kind: vk::ObjectType) -> bool {

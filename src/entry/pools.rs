@@ -1,9 +1,12 @@
-//! The life of command buffers, and of the templates that their commands use.
+//! The life of command buffers.
 
 use ash::vk::{self, Handle};
 
-use super::{Failure, RECORDINGS, hook::with_recording, with_device};
-use crate::{chain::array, record::Recording};
+use super::{COMMAND_BUFFERS, Failure, hook::with_buffer, results, with_device};
+use crate::{
+    chain::{Valid, array},
+    record::{CommandBuffer, Pieces},
+};
 
 pub unsafe extern "system" fn allocate_command_buffers(
     handle: vk::Device,
@@ -18,7 +21,8 @@ pub unsafe extern "system" fn allocate_command_buffers(
                 let vk::CommandBufferAllocateInfo { command_pool: pool, level, command_buffer_count: count, .. } =
                     *info;
                 for &buffer in array(out, count) {
-                    RECORDINGS.insert(buffer.as_raw(), Recording::new(device.recorder.clone(), buffer, pool, level));
+                    let pieces = Pieces::new(device.next.clone(), buffer, pool, level);
+                    COMMAND_BUFFERS.insert(buffer.as_raw(), CommandBuffer::new(device.recorder.clone(), pieces));
                 }
                 device.pools.lock().entry(pool).or_default().extend(array(out, count));
             }
@@ -38,7 +42,7 @@ pub unsafe extern "system" fn free_command_buffers(
         with_device(handle, |device| {
             for buffer in array(buffers, count) {
                 device.pools.lock().get_mut(&pool).map(|buffers| buffers.remove(buffer));
-                RECORDINGS.remove(buffer.as_raw());
+                COMMAND_BUFFERS.remove(buffer.as_raw());
             }
             (device.next.core.fp_v1_0().free_command_buffers)(handle, pool, count, buffers);
         });
@@ -54,7 +58,7 @@ pub unsafe extern "system" fn reset_command_pool(
     unsafe {
         with_device(handle, |device| {
             let buffers: Vec<_> = device.pools.lock().get(&pool).into_iter().flatten().copied().collect();
-            buffers.iter().filter_map(|buffer| RECORDINGS.get_mut(buffer.as_raw())).for_each(Recording::reset);
+            buffers.iter().filter_map(|buffer| COMMAND_BUFFERS.get_mut(buffer.as_raw())).for_each(CommandBuffer::reset);
             (device.next.core.fp_v1_0().reset_command_pool)(handle, pool, flags)
         })
     }
@@ -69,7 +73,7 @@ pub unsafe extern "system" fn destroy_command_pool(
     unsafe {
         with_device(device, |device| {
             let buffers = device.pools.lock().remove(&pool);
-            buffers.iter().flatten().for_each(|buffer| drop(RECORDINGS.remove(buffer.as_raw())));
+            buffers.iter().flatten().for_each(|buffer| drop(COMMAND_BUFFERS.remove(buffer.as_raw())));
             device.next.core.destroy_command_pool(pool, allocator.as_ref());
         });
     }
@@ -80,12 +84,15 @@ pub unsafe extern "system" fn begin_command_buffer(
     info: *const vk::CommandBufferBeginInfo,
 ) -> vk::Result {
     // SAFETY: the arguments are valid.
-    unsafe { with_recording(buffer, |recording| recording.begin(&*info)) }.unwrap_or(vk::Result::FAILED)
+    unsafe { with_buffer(buffer, |buffer| buffer.begin(Valid::new(info))) }.unwrap_or(vk::Result::FAILED)
 }
 
 pub unsafe extern "system" fn end_command_buffer(buffer: vk::CommandBuffer) -> vk::Result {
-    // SAFETY: the buffer is recording.
-    unsafe { with_recording(buffer, Recording::end) }.unwrap_or(vk::Result::FAILED)
+    let end = |buffer: &mut CommandBuffer| {
+        buffer.end().map_or_else(|error| results::END_COMMAND_BUFFER.for_error(&error), |()| vk::Result::SUCCESS)
+    };
+    // SAFETY: the program synchronises its use of the buffer.
+    unsafe { with_buffer(buffer, end) }.unwrap_or(vk::Result::FAILED)
 }
 
 pub unsafe extern "system" fn reset_command_buffer(
@@ -94,48 +101,10 @@ pub unsafe extern "system" fn reset_command_buffer(
 ) -> vk::Result {
     // SAFETY: the arguments are valid.
     let result = unsafe {
-        with_recording(buffer, |recording| {
-            recording.reset();
-            (recording.next().core.fp_v1_0().reset_command_buffer)(buffer, flags)
+        with_buffer(buffer, |ours| {
+            ours.reset();
+            (ours.recording.next().core.fp_v1_0().reset_command_buffer)(buffer, flags)
         })
     };
     result.unwrap_or(vk::Result::FAILED)
-}
-
-pub unsafe extern "system" fn create_descriptor_update_template(
-    handle: vk::Device,
-    info: *const vk::DescriptorUpdateTemplateCreateInfo,
-    allocator: *const vk::AllocationCallbacks,
-    out: *mut vk::DescriptorUpdateTemplate,
-) -> vk::Result {
-    // SAFETY: the arguments are valid.
-    unsafe {
-        with_device(handle, |device| {
-            if (*info).template_type != vk::DescriptorUpdateTemplateType::PUSH_DESCRIPTORS_KHR {
-                return (device.next.core.fp_v1_1().create_descriptor_update_template)(handle, info, allocator, out);
-            }
-            device
-                .recorder
-                .templates
-                .create(&device.next, &*info)
-                .map(|template| *out = template)
-                .err()
-                .unwrap_or(vk::Result::SUCCESS)
-        })
-    }
-}
-
-pub unsafe extern "system" fn destroy_descriptor_update_template(
-    device: vk::Device,
-    template: vk::DescriptorUpdateTemplate,
-    allocator: *const vk::AllocationCallbacks,
-) {
-    // SAFETY: the arguments are valid.
-    unsafe {
-        with_device(device, |device| {
-            if !device.recorder.templates.remove(template) {
-                device.next.core.destroy_descriptor_update_template(template, allocator.as_ref());
-            }
-        });
-    }
 }

@@ -5,7 +5,7 @@ use std::{ffi::c_void, slice};
 use ash::vk;
 
 use super::{hook::with_recording, with_device};
-use crate::query::{Event, ResultCopy};
+use crate::query::{Destination, Event, ResultCopy};
 
 pub unsafe extern "system" fn begin_query(
     buffer: vk::CommandBuffer,
@@ -63,19 +63,28 @@ pub unsafe extern "system" fn copy_query_pool_results(
     stride: u64,
     flags: vk::QueryResultFlags,
 ) {
-    // SAFETY: the arguments are valid.
-    unsafe {
-        with_recording(commands, |recording| {
-            recording.copy_query_results(ResultCopy {
-                pool,
-                queries: first..first + count,
-                buffer,
-                offset,
-                stride,
-                flags,
-            });
-        });
-    }
+    let destination = Destination::Buffer { buffer, offset };
+    let copy = ResultCopy { pool, queries: first..first + count, destination, stride, flags };
+    // SAFETY: the program synchronises its use of the buffer.
+    unsafe { with_recording(commands, |recording| recording.copy_query_results(copy)) };
+}
+
+/// `range` is a `VkStridedDeviceAddressRangeKHR`, which is newer than ash.
+pub unsafe extern "system" fn copy_query_pool_results_to_memory(
+    commands: vk::CommandBuffer,
+    pool: vk::QueryPool,
+    first: u32,
+    count: u32,
+    range: *const [u64; 3],
+    address_flags: u32,
+    flags: vk::QueryResultFlags,
+) {
+    // SAFETY: VUID-vkCmdCopyQueryPoolResultsToMemoryKHR-pDstRange-parameter.
+    let [address, size, stride] = unsafe { *range };
+    let destination = Destination::Memory { address, size, flags: address_flags };
+    let copy = ResultCopy { pool, queries: first..first + count, destination, stride, flags };
+    // SAFETY: the program synchronises its use of the buffer.
+    unsafe { with_recording(commands, |recording| recording.copy_query_results(copy)) };
 }
 
 pub unsafe extern "system" fn create_query_pool(

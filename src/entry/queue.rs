@@ -4,11 +4,16 @@ use std::iter;
 
 use ash::vk::{self, Handle};
 
-use super::{Failure, QUEUES, RECORDINGS, guard, with_device};
+use super::{
+    Failure, QUEUES, guard,
+    submission::{Batch, Batches, operations, with_values},
+    with_device,
+};
 use crate::{
-    chain::array,
+    chain::{Valid, array},
     device::Device,
-    submit::{Batch, Queue, binary_operations, operations},
+    exit,
+    submit::Queue,
 };
 
 pub unsafe extern "system" fn get_device_queue(device: vk::Device, family: u32, index: u32, out: *mut vk::Queue) {
@@ -35,14 +40,16 @@ fn register(device: &Device, queue: vk::Queue) -> vk::Queue {
 }
 
 pub unsafe extern "system" fn submit<B: Batch>(
-    queue: vk::Queue,
+    handle: vk::Queue,
     count: u32,
     batches: *const B,
     fence: vk::Fence,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and the command buffers are executable, so nothing changes their recordings.
+    // SAFETY: VUID-vkQueueSubmit-pSubmits-parameter, and the program synchronises its use of the queue.
     unsafe {
-        with_queue(queue, |queue| queue.submit(array(batches, count), fence, |buffer| RECORDINGS.get(buffer.as_raw())))
+        with_queue(handle, |queue| {
+            queue.submit(&Batches::new(&queue.scheduler.next, handle, array(batches, count)), fence)
+        })
     }
 }
 
@@ -50,9 +57,11 @@ pub unsafe extern "system" fn present(handle: vk::Queue, info: *const vk::Presen
     // SAFETY: the arguments are valid.
     unsafe {
         with_queue(handle, |queue| {
-            let waits = binary_operations(array((*info).p_wait_semaphores, (*info).wait_semaphore_count));
+            let waits = with_values(array((*info).p_wait_semaphores, (*info).wait_semaphore_count), &[]);
             let present = queue.scheduler.next.queue_present;
-            queue.forward(waits, iter::empty(), || present.map_or(vk::Result::FAILED, |present| present(handle, info)))
+            queue.forward(waits, iter::empty(), vk::Fence::null(), || {
+                present.map_or(vk::Result::FAILED, |present| present(handle, info))
+            })
         })
     }
 }
@@ -73,13 +82,10 @@ pub unsafe extern "system" fn bind_sparse(
             // A batch may wait for an earlier one's signal, so they go down one by one.
             let results = array(infos, count).iter().zip(1..).map(|(info, number)| {
                 let waits = array(info.p_wait_semaphores, info.wait_semaphore_count);
-                let [waits, signals] =
-                    operations(info.p_next, waits, array(info.p_signal_semaphores, info.signal_semaphore_count));
-                queue
-                    .forward(waits, signals, || {
-                        bind(handle, 1, info, if number == count { fence } else { vk::Fence::null() })
-                    })
-                    .result()
+                let signals = array(info.p_signal_semaphores, info.signal_semaphore_count);
+                let [waits, signals] = operations(Valid::new(info), waits, signals);
+                let fence = if number == count { fence } else { vk::Fence::null() };
+                queue.forward(waits, signals, fence, || bind(handle, 1, info, fence)).result()
             });
             results.collect::<Result<(), _>>().err().unwrap_or(vk::Result::SUCCESS)
         })
@@ -96,6 +102,7 @@ pub unsafe extern "system" fn wait_idle(handle: vk::Queue) -> vk::Result {
 }
 
 unsafe fn with_queue(queue: vk::Queue, body: impl FnOnce(&Queue) -> vk::Result) -> vk::Result {
+    exit::resume();
     // SAFETY: the callers' queue belongs to a live device.
     guard(|| unsafe { QUEUES.get(queue.as_raw()) }.map_or(vk::Result::FAILED, body))
 }

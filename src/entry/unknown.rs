@@ -39,8 +39,8 @@ unsafe extern "system" fn redirect(buffer: vk::CommandBuffer, slot: usize) -> De
     let destination = unsafe {
         with_recording(buffer, |recording| {
             let name = NAMES.read()[slot].clone();
-            let piece = recording.current_piece();
-            recording.forbid_cuts(name.to_string_lossy().into_owned());
+            recording.forbid_cuts(format!("{}, which is newer than this Cuvee", name.to_string_lossy()));
+            let piece = recording.current_piece().handle();
             Some(Destination { piece, command: recording.next().find(&name)? })
         })
     };

@@ -1,9 +1,9 @@
-//! Semaphores, and the commands by which a program waits and so learns that the device is lost.
+//! Semaphores and fences, and the commands by which a program waits and so learns that the device is lost.
 
 use ash::vk;
 
 use super::{Failure, with_device};
-use crate::chain;
+use crate::{chain, submit::Binary};
 
 pub unsafe extern "system" fn create_semaphore(
     handle: vk::Device,
@@ -60,10 +60,40 @@ pub unsafe extern "system" fn get_semaphore_fd(
     unsafe {
         with_device(handle, |device| {
             if (*info).handle_type == vk::ExternalSemaphoreHandleTypeFlags::SYNC_FD {
-                device.scheduler.settle((*info).semaphore);
+                device.scheduler.settle(Binary::Semaphore((*info).semaphore));
             }
             device.next.get_semaphore_fd.map_or(vk::Result::FAILED, |export| export(handle, info, out))
         })
+    }
+}
+
+pub unsafe extern "system" fn get_fence_fd(
+    handle: vk::Device,
+    info: *const vk::FenceGetFdInfoKHR,
+    out: *mut i32,
+) -> vk::Result {
+    // SAFETY: VUID-vkGetFenceFdKHR-pGetFdInfo-parameter, and the driver gets the program's own arguments.
+    unsafe {
+        with_device(handle, |device| {
+            if (*info).handle_type == vk::ExternalFenceHandleTypeFlags::SYNC_FD {
+                device.scheduler.settle(Binary::Fence((*info).fence));
+            }
+            device.next.get_fence_fd.map_or(vk::Result::FAILED, |export| export(handle, info, out))
+        })
+    }
+}
+
+pub unsafe extern "system" fn destroy_fence(
+    device: vk::Device,
+    fence: vk::Fence,
+    allocator: *const vk::AllocationCallbacks,
+) {
+    // SAFETY: the driver gets the program's own arguments.
+    unsafe {
+        with_device(device, |device| {
+            device.scheduler.remove_fence(fence);
+            device.next.core.destroy_fence(fence, allocator.as_ref());
+        });
     }
 }
 

@@ -16,9 +16,15 @@ pub struct HostBuffer {
 }
 
 impl HostBuffer {
-    pub(super) fn new(Queries { next, physical, .. }: &Queries, size: usize) -> Result<Self> {
-        let (device, memory) = (&next.core, &physical.driver().memory);
-        let usage = vk::BufferUsageFlags::TRANSFER_SRC | vk::BufferUsageFlags::TRANSFER_DST;
+    /// `has_address` needs the `bufferDeviceAddress` feature.
+    pub(super) fn new(Queries { next, driver, .. }: &Queries, size: usize, has_address: bool) -> Result<Self> {
+        let (device, memory) = (&next.core, &driver.memory);
+        let mut usage = vk::BufferUsageFlags::TRANSFER_SRC | vk::BufferUsageFlags::TRANSFER_DST;
+        let mut flags = vk::MemoryAllocateFlagsInfo::default();
+        if has_address {
+            usage |= vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS;
+            flags.flags = vk::MemoryAllocateFlags::DEVICE_ADDRESS;
+        }
         let wanted = vk::MemoryPropertyFlags::HOST_VISIBLE | vk::MemoryPropertyFlags::HOST_COHERENT;
         let mut buffer =
             Self { next: next.clone(), handle: vk::Buffer::null(), memory: vk::DeviceMemory::null(), mapped: 0, size };
@@ -33,12 +39,18 @@ impl HostBuffer {
             };
             let index = (0..memory.memory_type_count).find(fits).ok_or(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY)?;
             let info = vk::MemoryAllocateInfo::default().allocation_size(needs.size).memory_type_index(index);
-            buffer.memory = device.allocate_memory(&info, None)?;
+            buffer.memory = device.allocate_memory(&info.push_next(&mut flags), None)?;
             device.bind_buffer_memory(buffer.handle, buffer.memory, 0)?;
             buffer.mapped = device.map_memory(buffer.memory, 0, vk::WHOLE_SIZE, vk::MemoryMapFlags::empty())? as usize;
             buffer.edit(|bytes| bytes.fill(0));
         }
         Ok(buffer)
+    }
+
+    /// It must have been made with one.
+    pub(super) fn address(&self) -> u64 {
+        // SAFETY: the buffer is live and bound.
+        unsafe { self.next.core.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(self.handle)) }
     }
 
     /// # Safety

@@ -1,7 +1,7 @@
 //! Queries that are active at a cut. Each goes on in a hidden query, and its results are the sum of the parts.
-//!
-//! It may call `properties`.
 
+mod active;
+mod copy;
 mod host_buffer;
 mod results;
 mod staged;
@@ -15,23 +15,25 @@ use std::{
     },
 };
 
+pub use active::{ActiveQuery, Continuation};
 use ash::vk;
+pub use copy::{Destination, ResultCopy};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
-pub use staged::{ResultCopy, StagedCopy};
+pub use staged::StagedCopy;
 pub use timestamps::Timestamps;
 
 use self::host_buffer::HostBuffer;
 use crate::{
+    driver::VulkanDriver,
     error::{Context, Error, Result},
     next::Next,
-    properties::Physical,
 };
 
 /// One device's query pools.
 pub struct Queries {
     next: Arc<Next>,
-    physical: Arc<Physical>,
+    driver: Arc<VulkanDriver>,
     /// The pools whose results are counts, which can be added up.
     pools: RwLock<FxHashMap<vk::QueryPool, Arc<Pool>>>,
     /// Until some query is split, nothing else here has any work.
@@ -54,7 +56,7 @@ type Parts = FxHashMap<u32, Vec<Arc<Hidden>>>;
 /// A pool of one query, which continues one of the program's.
 pub struct Hidden {
     next: Arc<Next>,
-    pub pool: vk::QueryPool,
+    pool: vk::QueryPool,
     /// Its values, once it has ended, for a staged copy to add.
     result: HostBuffer,
 }
@@ -70,8 +72,8 @@ pub enum Event {
 }
 
 impl Queries {
-    pub fn new(next: Arc<Next>, physical: Arc<Physical>) -> Self {
-        Self { next, physical, pools: RwLock::default(), any_split: AtomicBool::new(false) }
+    pub fn new(next: Arc<Next>, driver: Arc<VulkanDriver>) -> Self {
+        Self { next, driver, pools: RwLock::default(), any_split: AtomicBool::new(false) }
     }
 
     pub fn add_pool(&self, handle: vk::QueryPool, info: &vk::QueryPoolCreateInfo) {
@@ -101,7 +103,7 @@ impl Queries {
     }
 
     /// A hidden query like those of the program's pool.
-    pub fn continuation(&self, handle: vk::QueryPool) -> Result<Arc<Hidden>> {
+    fn continuation(&self, handle: vk::QueryPool) -> Result<Arc<Hidden>> {
         let pool = self.pools.read().get(&handle).cloned().ok_or_else(|| {
             Error::refused("a query whose results are not counts is active; end it before the launch")
         })?;
@@ -111,7 +113,7 @@ impl Queries {
             .query_type(pool.kind)
             .pipeline_statistics(pool.statistics)
             .query_count(1);
-        let result = HostBuffer::new(self, pool.values.max(1) * 8).context("continuing a query")?;
+        let result = HostBuffer::new(self, pool.values.max(1) * 8, false).context("continuing a query")?;
         // SAFETY: the program has made a pool of this kind.
         let hidden = unsafe { self.next.core.create_query_pool(&info, None) }.context("continuing a query")?;
         Ok(Arc::new(Hidden { next: self.next.clone(), pool: hidden, result }))
@@ -136,7 +138,7 @@ impl Queries {
             Event::Copy(_, range) if parts.keys().any(|query| range.contains(query)) => {
                 return Err(Error::refused(
                     "vkCmdCopyQueryPoolResults misses what a query counted after a launch, because it was recorded \
-                     before any query of its pool had spanned one; record the copy later, or with VK_QUERY_RESULT_WAIT_BIT",
+                     before any kernel needed a cut, or while a query was active; record it after the launch",
                 ));
             }
             Event::Copy(..) => {}
@@ -152,9 +154,10 @@ impl Queries {
 
 impl Hidden {
     /// The command that keeps its values.
-    pub fn saving(&self) -> ResultCopy {
+    fn saving(&self) -> ResultCopy {
         let flags = vk::QueryResultFlags::TYPE_64 | vk::QueryResultFlags::WAIT;
-        ResultCopy { pool: self.pool, queries: 0..1, buffer: self.result.handle, offset: 0, stride: 8, flags }
+        let destination = Destination::Buffer { buffer: self.result.handle, offset: 0 };
+        ResultCopy { pool: self.pool, queries: 0..1, destination, stride: 8, flags }
     }
 }
 

@@ -16,10 +16,7 @@ struct Output<'a> {
 
 impl Queries {
     /// `vkGetQueryPoolResults`, or `None` if no query in the range has hidden parts.
-    ///
-    /// # Safety
-    /// The arguments must be valid for that command.
-    pub unsafe fn results(
+    pub fn results(
         &self,
         handle: vk::QueryPool,
         queries: Range<u32>,
@@ -30,11 +27,10 @@ impl Queries {
         let pool = self.split_pool(handle)?;
         let parts = pool.parts.lock().clone();
         let output = Output { data, stride, flags };
-        // SAFETY: the caller vouches for the arguments.
         parts
             .keys()
             .any(|query| queries.contains(query))
-            .then(|| unsafe { sum(&self.next, handle, pool.values, queries, &parts, output) })
+            .then(|| sum(&self.next, handle, pool.values, queries, &parts, output))
     }
 }
 
@@ -47,9 +43,8 @@ pub(super) fn width(flags: Flags) -> usize {
     if flags.contains(Flags::TYPE_64) { 8 } else { 4 }
 }
 
-/// # Safety
-/// The queries must be valid to read with these flags, and have `values` results each.
-unsafe fn sum(
+/// Each query has `values` results.
+fn sum(
     next: &Next,
     pool: vk::QueryPool,
     values: usize,
@@ -66,7 +61,7 @@ unsafe fn sum(
         for (pool, query) in iter::once((pool, query)).chain(hidden) {
             let mut part = vec![0u64; values + 1];
             let (size, flags) = (size_of_val(&*part), flags | Flags::TYPE_64 | Flags::WITH_AVAILABILITY);
-            // SAFETY: the caller vouches for the query, and `part` has room for its values and its availability.
+            // SAFETY: the program is reading this query with these flags, and `part` has room for its values and its availability.
             let result =
                 unsafe { get(next.handle(), pool, query, 1, size, part.as_mut_ptr().cast(), size as u64, flags) };
             if result.as_raw() < 0 {

@@ -1,55 +1,23 @@
-//! `vkCmdCopyQueryPoolResults` for queries that may have hidden parts.
+//! Copies of the results of queries that may have hidden parts.
 //!
-//! Transfer commands cannot add. So the results go to a staging buffer, the host adds the hidden parts at a cut, and
-//! the next piece copies the sums to their place. The host asks the driver for nothing there: lavapipe would answer
-//! by waiting for the whole queue.
+//! Transfer commands cannot add. So beside the program's own copy, the results go to a staging buffer. If a submission
+//! finds that they have hidden parts, the host adds those at a cut, and an extra piece copies the sums over what the
+//! program's command wrote. The host asks the driver for nothing there: lavapipe would answer by waiting for the
+//! whole queue.
 
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 
-use ash::vk::{self, QueryResultFlags as Flags};
 use parking_lot::Mutex;
 
 use super::{
-    Parts, Queries,
+    Destination, Parts, Queries, ResultCopy,
     host_buffer::HostBuffer,
     results::{result_size, width},
 };
 use crate::{
     error::{Context, Result},
-    next::Next,
+    next::Piece,
 };
-
-/// The arguments of `vkCmdCopyQueryPoolResults`.
-#[derive(Clone)]
-pub struct ResultCopy {
-    pub pool: vk::QueryPool,
-    pub queries: Range<u32>,
-    pub buffer: vk::Buffer,
-    pub offset: u64,
-    pub stride: u64,
-    pub flags: Flags,
-}
-
-impl ResultCopy {
-    /// # Safety
-    /// The command must be valid in `piece`.
-    pub unsafe fn record(&self, next: &Next, piece: vk::CommandBuffer) {
-        let Self { pool, ref queries, buffer, offset, stride, flags } = *self;
-        // SAFETY: the caller vouches for the command.
-        unsafe {
-            next.core.cmd_copy_query_pool_results(
-                piece,
-                pool,
-                queries.start,
-                queries.len() as u32,
-                buffer,
-                offset,
-                stride,
-                flags,
-            )
-        };
-    }
-}
 
 pub struct StagedCopy {
     pub(super) copy: ResultCopy,
@@ -60,32 +28,30 @@ pub struct StagedCopy {
 }
 
 impl Queries {
-    /// `None` if the driver's own copy will do. `expects_splits` says that a later recording may split these queries.
-    pub fn stage(&self, copy: &ResultCopy, expects_splits: bool) -> Result<Option<Arc<StagedCopy>>> {
-        // Staging always writes, where the driver would leave an unavailable result's place alone.
-        let as_precaution = expects_splits && copy.flags.intersects(Flags::WAIT | Flags::PARTIAL);
+    /// `None` if the driver's own copy will do. As a precaution, it is staged even if no query has been split yet.
+    pub fn stage(&self, copy: &ResultCopy, as_precaution: bool) -> Result<Option<Arc<StagedCopy>>> {
         let pool = if as_precaution { self.pools.read().get(&copy.pool).cloned() } else { self.split_pool(copy.pool) };
         let Some(pool) = pool.filter(|_| !copy.queries.is_empty()) else { return Ok(None) };
-        let size = result_size(pool.values, copy.flags);
-        let staging = HostBuffer::new(self, size * copy.queries.len()).context("staging the results of queries")?;
+        let (size, has_address) =
+            (result_size(pool.values, copy.flags), matches!(copy.destination, Destination::Memory { .. }));
+        let staging = HostBuffer::new(self, size * copy.queries.len(), has_address);
+        let staging = staging.context("staging the results of queries")?;
         Ok(Some(Arc::new(StagedCopy { copy: copy.clone(), size, staging, parts: Mutex::default() })))
     }
 }
 
 impl StagedCopy {
-    /// The program's copy, aimed at the staging buffer.
-    pub fn first_half(&self) -> ResultCopy {
-        ResultCopy { buffer: self.staging.handle, offset: 0, stride: self.size as u64, ..self.copy.clone() }
+    /// Records the program's copy again, aimed at the staging buffer.
+    pub fn record_staging(&self, piece: Piece) {
+        let destination = Destination::Buffer { buffer: self.staging.handle, offset: 0 };
+        ResultCopy { destination, stride: self.size as u64, ..self.copy.clone() }.record(piece);
     }
 
-    /// # Safety
-    /// `piece` must be recording, where the program's own copy would be valid.
-    pub unsafe fn record_second_half(&self, next: &Next, piece: vk::CommandBuffer) {
-        let (ResultCopy { buffer, offset, stride, .. }, size) = (&self.copy, self.size as u64);
-        let region = |index| vk::BufferCopy { src_offset: index * size, dst_offset: offset + index * stride, size };
-        let regions: Vec<_> = (0..self.copy.queries.len() as u64).map(region).collect();
-        // SAFETY: these are the ranges that the program's command writes.
-        unsafe { next.core.cmd_copy_buffer(piece, self.staging.handle, *buffer, &regions) };
+    /// Records the piece that follows the host's additions.
+    pub fn record_correction(&self, piece: Piece) {
+        piece.full_barrier();
+        self.copy.record_from(&self.staging, self.size as u64, piece);
+        piece.full_barrier();
     }
 
     pub(super) fn set_parts(&self, all: &Parts) {

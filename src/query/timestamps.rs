@@ -12,7 +12,7 @@ use ash::vk;
 
 use super::Queries;
 use crate::{
-    next::Next,
+    next::{Next, Piece},
     trace::{self, Track},
 };
 
@@ -27,36 +27,29 @@ pub struct Timestamps {
 
 impl Timestamps {
     /// Records the first timestamp. `None` if the launches cannot be timed.
-    ///
-    /// # Safety
-    /// `piece` must be recording, outside a render pass.
-    pub unsafe fn start(
-        Queries { next, physical, .. }: &Queries,
-        piece: vk::CommandBuffer,
-        kernels: Vec<String>,
-    ) -> Option<Self> {
+    pub fn start(Queries { next, driver, .. }: &Queries, piece: Piece, kernels: Vec<String>) -> Option<Self> {
         let count = kernels.len() as u32 + 1;
         let info = vk::QueryPoolCreateInfo::default().query_type(vk::QueryType::TIMESTAMP).query_count(count);
-        let nanoseconds_per_tick = physical.driver().properties.limits.timestamp_period.into();
-        // SAFETY: the caller vouches for the piece. A device that traces has the feature for the first reset.
+        let nanoseconds_per_tick = driver.properties.limits.timestamp_period.into();
+        // SAFETY: a run is recorded outside any render pass. A device that traces has the feature for the first reset.
         unsafe {
             let pool = next.core.create_query_pool(&info, None).ok()?;
             let timestamps =
                 Self { next: next.clone(), pool, kernels, nanoseconds_per_tick, reported: AtomicU64::new(0) };
             next.core.reset_query_pool(pool, 0, count);
-            next.core.cmd_reset_query_pool(piece, pool, 0, count);
+            next.core.cmd_reset_query_pool(piece.handle(), pool, 0, count);
             timestamps.mark(piece, 0);
             Some(timestamps)
         }
     }
 
-    /// # Safety
-    /// `piece` must be the one that `start` got, with this many of the launches recorded.
-    pub unsafe fn mark(&self, piece: vk::CommandBuffer, launches: usize) {
-        // SAFETY: the caller vouches for the piece, in which the query has been reset.
+    /// Records the timestamp after this many launches, in the piece that `start` got.
+    pub fn mark(&self, piece: Piece, launches: usize) {
+        assert!(launches <= self.kernels.len());
+        // SAFETY: the pool has this query, and `start` has reset it.
         unsafe {
             self.next.core.cmd_write_timestamp(
-                piece,
+                piece.handle(),
                 vk::PipelineStageFlags::BOTTOM_OF_PIPE,
                 self.pool,
                 launches as u32,

@@ -1,224 +1,158 @@
-//! Holds launches, and the barriers between them, until the next other command. Only then is a run's length known.
+//! Takes launches and the barriers between them, and sends each run to its side.
 
 use std::sync::Arc;
 
-use bumpalo::Bump;
-use cuvee_ffi::commands::Commands;
-
 use super::{
-    Pass, Recorder, Recording, Scope, Work,
-    call::{Call, Replay},
-    cut::full_barrier,
+    Recording, Work,
+    call::Call,
+    passes::Pass,
+    pending::{Barrier, Routed},
 };
 use crate::{
     chain::Copier,
     error::{Context, Error, Result},
-    marshal::LaunchInfo,
-    module::Function,
+    kernel::{BadLaunch, Kernel},
+    launch::{Geometry, Launch},
+    profile::{Side, SideSet},
     query::Timestamps,
-    route::{self, RunFacts, Side},
-    run::{Launch, Launches, Run},
+    route::{self, RunFacts},
+    side::cuda,
 };
 
-#[derive(Default)]
-pub struct Pending {
-    launches: Launches,
-    need: Option<Side>,
-    dependent_steps: usize,
-    /// Each barrier, and the number of launches before it. A cut makes them unnecessary.
-    barriers: Vec<(usize, Call)>,
-    /// One of them makes writes visible to the host.
-    pub reaches_host: bool,
-    arena: Bump,
-}
-
-impl Pending {
-    #[inline]
-    pub fn must_cut(&self) -> bool {
-        self.need == Some(Side::Cuda)
-    }
-
-    pub fn clear(&mut self) {
-        self.launches.clear();
-        self.barriers.clear();
-        self.arena.reset();
-        (self.need, self.dependent_steps, self.reaches_host) = (None, 0, false);
-    }
-
-    fn add_barrier<F: Replay>(&mut self, keep: impl FnOnce(&Copier) -> F) {
-        let call = Call::new(&self.arena, keep(&Copier::new(&self.arena)));
-        self.barriers.push((self.launches.len(), call));
-    }
-}
-
-pub struct Barrier {
-    /// It only orders memory accesses: no layout or ownership transfer, and nothing chained.
-    pub is_plain: bool,
-    pub reaches_host: bool,
-}
-
 impl Recording {
-    /// # Safety
-    /// The lists in `info` must be readable as far as their counts and tags say.
-    pub unsafe fn launch(&mut self, function: Arc<Function>, info: &LaunchInfo) {
-        let mut arguments = std::mem::take(&mut self.scratch);
-        // SAFETY: the caller vouches for the lists.
-        let checked = unsafe { self.check(&function, info, &mut arguments) };
-        match checked.context(format_args!("launch of `{}`", function.name)) {
-            Ok(_) if info.geometry().grid.contains(&0) => {}
-            Ok(need) => self.place(Launch::new(function, info.geometry(), need), &arguments),
+    /// `read_arguments` fills a vector with the argument bytes, as the kernel's signature lays them out.
+    pub fn launch(
+        &mut self,
+        kernel: &Arc<Kernel>,
+        geometry: Geometry,
+        read_arguments: impl FnOnce(&mut Vec<u8>) -> Result<(), BadLaunch>,
+    ) {
+        let mut arguments = std::mem::take(&mut self.arguments);
+        let check = || -> Result<Option<SideSet>> {
+            if !kernel.belongs_to(&self.recorder.sides) {
+                return Err(Error::refused("the function belongs to another device"));
+            }
+            if geometry.grid.contains(&0) {
+                return Ok(None);
+            }
+            kernel.bounds.check(&geometry)?;
+            read_arguments(&mut arguments)?;
+            kernel.sides_for(&geometry, &arguments, self.pieces.inherits_condition()).map(Some)
+        };
+        match check().context(format_args!("launch of `{}`", kernel.name())) {
+            Ok(Some(sides)) => {
+                let launch =
+                    Launch { kernel: Routed { kernel: kernel.clone(), sides }, geometry, after_barrier: false };
+                match self.passes.now {
+                    Pass::Outside => self.add_pending(launch, &arguments),
+                    Pass::Inside { .. } | Pass::Suspended => self.launch_in_pass(launch, &arguments),
+                }
+            }
+            Ok(None) => {}
             Err(error) => self.fail(error),
         }
-        self.scratch = arguments;
+        self.arguments = arguments;
     }
 
     /// Records a barrier. A plain one waits with the launches before it, and then `keep` copies it.
     #[inline]
-    pub fn barrier<F: Replay>(
+    pub fn barrier<F: Call + 'static>(
         &mut self,
         classify: impl FnOnce() -> Barrier,
-        call: impl Replay,
+        call: impl Call,
         keep: impl FnOnce(&Copier) -> F,
     ) {
-        if !self.pending.launches.is_empty()
+        if !self.pending.is_empty()
             && let Barrier { is_plain: true, reaches_host } = classify()
         {
-            self.pending.reaches_host |= reaches_host;
-            self.pending.add_barrier(keep);
+            self.pending.add_barrier(reaches_host, keep);
         } else {
             self.action(call);
         }
     }
 
-    unsafe fn check(&self, function: &Function, info: &LaunchInfo, arguments: &mut Vec<u8>) -> Result<Option<Side>> {
-        if !function.belongs_to(&self.recorder.backend) {
-            return Err(Error::refused("the function belongs to another device"));
-        }
-        let geometry = info.geometry();
-        if geometry.grid.contains(&0) {
-            return Ok(None);
-        }
-        function.bounds.check(&geometry)?;
-        // SAFETY: the caller vouches for the lists.
-        unsafe { function.signature.marshal(info, self.recorder.client_abi, arguments) }?;
-        function.need(&geometry, arguments, self.begin.inherits_condition())
-    }
-
-    fn place(&mut self, launch: Launch, arguments: &[u8]) {
-        match self.pass {
-            Pass::Outside => self.add_pending(launch, arguments),
-            // A pass that suspends may never end in this buffer, and the driver can launch inside it.
-            Pass::Inside { suspends: true }
-                if launch.need != Some(Side::Cuda) && self.deferred.is_empty() && !self.has_condition() =>
-            {
-                let piece = self.current_piece();
-                // SAFETY: the piece is recording, and the launch does not need CUDA.
-                let launched = unsafe { launch.function.launch_in_band(piece, launch.geometry, arguments) };
-                self.fail_if(launched, format_args!("launch of `{}`", launch.function.name));
-            }
-            _ => self.deferred.push(launch, arguments),
-        }
-    }
-
-    fn has_condition(&self) -> bool {
-        self.scopes.iter().any(|open| open.scope == Scope::Condition)
-    }
-
-    fn add_pending(&mut self, mut launch: Launch, arguments: &[u8]) {
-        if self.pending.need.zip(launch.need).is_some_and(|(run, launch)| run != launch) {
+    pub(super) fn add_pending(&mut self, launch: Launch<Routed>, arguments: &[u8]) {
+        if !self.pending.accepts(&launch) {
             self.flush();
         }
-        let pending = &mut self.pending;
-        launch.after_barrier = pending.barriers.last().is_some_and(|&(before, _)| before == pending.launches.len());
-        pending.dependent_steps += usize::from(launch.after_barrier);
-        pending.need = pending.need.or(launch.need);
-        pending.launches.push(launch, arguments);
-        self.is_behind = true;
+        self.pending.add_launch(launch, arguments);
     }
 
-    /// The launches from inside a pass run after it, each wholly ordered, since its barriers stay behind in it.
-    pub(super) fn release_deferred(&mut self) {
-        let barrier = |_: &Copier| |commands: &Commands, piece| full_barrier(commands, piece);
-        for (launch, arguments) in std::mem::take(&mut self.deferred).iter() {
-            self.pending.add_barrier(barrier);
-            self.add_pending(launch.clone(), arguments);
-        }
-        self.pending.add_barrier(barrier);
-    }
-
-    /// Sends the pending run to its side.
+    /// Sends the pending run to the best of its sides that can load its kernels.
     pub(super) fn flush(&mut self) {
-        if self.pending.launches.is_empty() {
+        if self.pending.is_empty() {
             return;
         }
-        let Pending { need, dependent_steps, .. } = self.pending;
-        let count = self.pending.launches.len();
-        let (side, reason) = route::choose(&RunFacts {
-            need,
-            dependent_steps,
-            reusable: self.begin.is_reusable(),
-            hindrance: self.hindrance(),
-        });
-        tracing::debug!(
-            "a run of {count} launches goes {}: {reason}",
-            if side == Side::Cuda { "to CUDA" } else { "in band" }
-        );
-
-        let Recorder { backend, graphs, .. } = &*self.recorder;
-        match (side == Side::Cuda).then(|| Run::new(&mut self.pending.launches, backend, graphs)) {
-            Some(Ok(run)) => self.cut(Work::Kernels(Arc::new(run))),
-            Some(Err(error)) if need.is_some() => self.fail(error),
-            Some(Err(error)) => {
-                tracing::debug!("the run stays in band after all: {error}");
-                self.emit_in_band();
+        let mut run = RunFacts {
+            sides: self.pending.sides(),
+            dependent_steps: self.pending.dependent_steps(),
+            is_reusable: self.pieces.is_reusable(),
+            reason_not_to_cut: self.reason_not_to_cut(),
+        };
+        while let Some((side, reason)) = route::choose(&run) {
+            tracing::debug!("a run of {} launches goes {}: {reason}", self.pending.launches().len(), side.place());
+            let Err(error) = self.send_to(side) else { break };
+            run.sides = run.sides.without(side);
+            if run.sides.is_empty() {
+                self.fail(error);
+            } else {
+                tracing::debug!("it cannot run {} after all: {error}", side.place());
             }
-            None => self.emit_in_band(),
         }
         self.pending.clear();
     }
 
-    fn hindrance(&self) -> Option<&'static str> {
-        if self.unreplayable.is_some() {
+    /// On an error, nothing has been recorded.
+    fn send_to(&mut self, side: Side) -> Result<()> {
+        let launches = self.pending.launches();
+        let in_launch = |kernel: &Kernel| format!("launch of `{}`", kernel.name());
+        match side {
+            // The driver's launches go into the current piece, and leave all of the program's state as it is.
+            Side::Native => {
+                for (Launch { kernel: Routed { kernel, .. }, .. }, _) in launches.iter() {
+                    kernel.native().map(drop).or_else(|error| Err(error).context(in_launch(kernel)))?;
+                }
+                self.record_natively()
+            }
+            Side::Cuda => {
+                let load = |Routed { kernel, .. }: &Routed| {
+                    kernel.on_cuda().cloned().or_else(|error| Err(error).context(in_launch(kernel)))
+                };
+                let run = cuda::Run::new(self.recorder.sides.cuda()?, launches.try_map(load)?)?;
+                self.cut(Work::Kernels(Arc::new(run)));
+                Ok(())
+            }
+        }
+    }
+
+    fn reason_not_to_cut(&self) -> Option<&'static str> {
+        if self.state.unreplayable().is_some() {
             Some("the command buffer has state that cannot be replayed")
-        } else if !self.active_queries.is_empty() || self.begin.inherits_queries() {
+        } else if self.scopes.has_query() || self.pieces.inherits_queries() {
             Some("a query is active")
-        } else if self.recorder.backend.memories.unreachable.any() {
+        } else if self.recorder.sides.cuda.as_ref().is_some_and(|cuda| cuda.memories.unreachable.any()) {
             Some("the program has addresses that CUDA cannot reach")
         } else {
             None
         }
     }
 
-    fn emit_in_band(&mut self) {
-        self.replay_state();
+    fn record_natively(&mut self) -> Result<()> {
+        let (piece, pending) = (self.pieces.current(), &self.pending);
+        self.state.restore(piece);
         // A launch runs whatever the condition. On NVIDIA's own path, one under a condition never ends.
-        self.close_scopes(|scope| scope == Scope::Condition);
-        let (commands, piece) = (&self.next.commands, self.piece);
-        let timestamps = self.recorder.backend.times_in_band.then(|| {
-            let kernels = self.pending.launches.iter().map(|(launch, _)| launch.function.name.clone()).collect();
-            // SAFETY: the piece is recording, and no run is pending inside a pass.
-            unsafe { Timestamps::start(&self.recorder.queries, piece, kernels) }
-        });
-        let timestamps = timestamps.flatten();
-        let mut barriers = self.pending.barriers.iter().peekable();
-        let mut barriers_before = |launches| {
-            while let Some((_, call)) = barriers.next_if(|&&(before, _)| before <= launches) {
-                // SAFETY: the arena is reset only when the barriers are cleared.
-                unsafe { call.replay(commands, piece) };
-            }
-        };
-        let emitted = self.pending.launches.iter().enumerate().try_for_each(|(index, (launch, arguments))| {
-            barriers_before(index);
-            // SAFETY: the piece is recording, and no launch of the run needs CUDA.
-            unsafe {
-                launch.function.launch_in_band(piece, launch.geometry, arguments)?;
+        self.scopes.without_condition(piece, || {
+            let timestamps = self.recorder.sides.profile.times_native_launches().then(|| {
+                let names = pending.launches().iter().map(|(launch, _)| launch.kernel.kernel.name().to_owned());
+                Timestamps::start(&self.recorder.queries, piece, names.collect()).map(Arc::new)
+            });
+            let timestamps = timestamps.flatten();
+            self.result.timestamps.extend(timestamps.clone());
+            pending.record_inline(piece, |index, launch, arguments| {
+                launch.kernel.kernel.launch_natively(piece, launch.geometry, arguments)?;
                 timestamps.iter().for_each(|timestamps| timestamps.mark(piece, index + 1));
-            }
-            Ok(())
-        });
-        barriers_before(usize::MAX);
-        self.timestamps.extend(timestamps.map(Arc::new));
-        self.reopen_scopes(|scope| scope == Scope::Condition);
-        self.fail_if(emitted, "launching in band");
+                Ok(())
+            })
+        })
     }
 }

@@ -1,42 +1,58 @@
-//! `vkCmdExecuteCommands`: the primary buffer is cut wherever a secondary one is.
+//! `vkCmdExecuteCommands`: the executing buffer is cut wherever a secondary one is.
 
 use ash::vk;
 
-use super::Recording;
+use super::{
+    Finished, Recording, Work,
+    passes::{Pass, Resumed},
+};
 
 impl Recording {
-    pub fn execute<'a>(&mut self, secondaries: impl Iterator<Item = &'a Recording>) {
+    /// Takes each secondary buffer with its recording, which only one in an invalid state lacks.
+    pub fn execute<'a>(&mut self, secondaries: impl Iterator<Item = (vk::CommandBuffer, Option<&'a Finished>)>) {
         self.current_piece();
+        // Pieces with nothing between them are executed by one command.
         let mut pieces = Vec::new();
-        for secondary in secondaries {
-            if self.error.is_none() {
-                self.error.clone_from(&secondary.error);
-            }
-            self.query_events.extend_from_slice(&secondary.query_events);
-            self.timestamps.extend_from_slice(&secondary.timestamps);
-            pieces.push(secondary.handle);
-            for cut in &secondary.cuts {
-                self.execute_pieces(&mut pieces);
-                self.cut(cut.work.clone());
-                pieces.push(cut.next_piece);
-            }
-            for (launch, arguments) in secondary.deferred.iter() {
-                self.deferred.push(launch.clone(), arguments);
-            }
-            // A secondary buffer may end a pass that was suspended here, or leave one suspended.
-            if secondary.has_passes {
-                self.execute_pieces(&mut pieces);
-                self.set_pass(secondary.pass);
-            }
+        for (handle, secondary) in secondaries {
+            pieces.push(handle);
+            secondary.into_iter().for_each(|secondary| self.follow(secondary, &mut pieces));
         }
         self.execute_pieces(&mut pieces);
+    }
+
+    fn follow(&mut self, secondary: &Finished, pieces: &mut Vec<vk::CommandBuffer>) {
+        self.result.error = self.result.error.take().or_else(|| secondary.error.clone());
+        self.result.query_events.extend_from_slice(&secondary.query_events);
+        self.result.timestamps.extend_from_slice(&secondary.timestamps);
+        if secondary.passes.resumed == Resumed::EndedWithoutCut {
+            self.refuse_deferred("which is in a secondary buffer that cannot be cut there");
+        }
+        // With nested command buffers, the pass may have been suspended still further out.
+        if secondary.passes.resumed != Resumed::None && self.pieces.is_secondary() && !self.passes.has_changed {
+            self.passes.resumed = Resumed::Open;
+        }
+        for cut in &secondary.cuts {
+            self.execute_pieces(pieces);
+            match &cut.work {
+                Work::PassEnd => self.set_pass(Pass::Outside),
+                work => self.cut(work.clone()),
+            }
+            pieces.push(cut.next_piece);
+        }
+        for (launch, arguments) in secondary.passes.deferred.iter() {
+            self.passes.deferred.push(launch.clone(), arguments);
+        }
+        if secondary.passes.has_changed {
+            self.execute_pieces(pieces);
+            self.set_pass(secondary.passes.now);
+        }
     }
 
     fn execute_pieces(&mut self, pieces: &mut Vec<vk::CommandBuffer>) {
         if !pieces.is_empty() {
             let piece = self.current_piece();
             // SAFETY: these are the program's secondary buffers, or pieces of them that began the same way.
-            unsafe { self.next.core.cmd_execute_commands(piece, pieces) };
+            unsafe { piece.next.core.cmd_execute_commands(piece.handle(), pieces) };
             pieces.clear();
         }
     }

@@ -4,10 +4,9 @@ mod sources;
 
 use std::{ffi::CStr, path::PathBuf};
 
-pub use sources::program;
 use tracing::level_filters::LevelFilter;
 
-use self::sources::{Given, Origin};
+pub use self::sources::{Given, Origin};
 
 pub const LAYER_NAME: &CStr = c"VK_LAYER_CUVEE_cuda";
 
@@ -48,7 +47,7 @@ pub struct Settings {
     pub subgroup: Subgroup,
     pub join: Join,
     /// `None` to find out.
-    pub client_abi: Option<ClientAbi>,
+    client_abi: Option<ClientAbi>,
     pub log: LevelFilter,
     pub trace: Option<PathBuf>,
 }
@@ -60,6 +59,15 @@ impl Settings {
         let given =
             [sources::environment(), sources::files(&mut complaints), from_program].into_iter().flatten().collect();
         Self::choose(given, complaints)
+    }
+
+    /// Wine maps `wow64cpu.dll` only into processes that run 32-bit code. Low addresses prove nothing.
+    pub fn client_abi(&self) -> ClientAbi {
+        self.client_abi.unwrap_or_else(|| {
+            let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+            let is_wow64 = maps.split(|&byte| byte == b'\n').any(|line| line.ends_with(b"/wow64cpu.dll"));
+            if is_wow64 { ClientAbi::Wow64 } else { ClientAbi::Native }
+        })
     }
 
     /// The first value for each setting wins.

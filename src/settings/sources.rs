@@ -2,16 +2,10 @@
 
 use std::{
     env,
-    ffi::{CStr, OsStr, OsString, c_char},
+    ffi::OsString,
     fs,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
-
-use ash::vk::{self, LayerSettingTypeEXT as Type};
-
-use super::LAYER_NAME;
-use crate::chain::{array, links};
 
 const FILE_NAME: &str = "vk_layer_settings.txt";
 /// By Vulkan's convention: the layer's name, without `VK_LAYER_`.
@@ -107,42 +101,4 @@ fn plain_value(value: &str) -> &str {
     let comment =
         value.match_indices('#').map(|(at, _)| at).find(|&at| at == 0 || value[..at].ends_with(char::is_whitespace));
     quoted.unwrap_or_else(|| value[..comment.unwrap_or(value.len())].trim_end())
-}
-
-/// # Safety
-/// `info` must be valid for `vkCreateInstance`.
-pub unsafe fn program(info: &vk::InstanceCreateInfo) -> Vec<Given> {
-    // SAFETY: the caller vouches for the chain, and so for each setting's names and values.
-    unsafe {
-        let lists = links(info.p_next).filter(|link| link.0 == vk::StructureType::LAYER_SETTINGS_CREATE_INFO_EXT);
-        let lists = lists.map(|link| link.1.cast::<vk::LayerSettingsCreateInfoEXT>().as_ref());
-        let ours = lists
-            .flat_map(|list| array(list.p_settings, list.setting_count))
-            .filter(|setting| setting.layer_name_as_c_str() == Some(LAYER_NAME) && setting.value_count > 0);
-        ours.map(|setting| {
-            let key = setting.setting_name_as_c_str().unwrap_or_default().to_string_lossy().to_lowercase();
-            Given {
-                label: format!("the layer setting `{key}`"),
-                key,
-                value: first_value(setting),
-                origin: Origin::Chosen,
-            }
-        })
-        .collect()
-    }
-}
-
-unsafe fn first_value(setting: &vk::LayerSettingEXT) -> OsString {
-    let values = setting.p_values;
-    // SAFETY: the caller's setting has a value of its type.
-    unsafe {
-        match setting.ty {
-            Type::STRING => OsStr::from_bytes(CStr::from_ptr(*values.cast::<*const c_char>()).to_bytes()).to_owned(),
-            Type::INT32 => (*values.cast::<i32>()).to_string().into(),
-            Type::UINT32 => (*values.cast::<u32>()).to_string().into(),
-            Type::INT64 => (*values.cast::<i64>()).to_string().into(),
-            Type::UINT64 => (*values.cast::<u64>()).to_string().into(),
-            other => format!("a value of the type {other:?}").into(),
-        }
-    }
 }

@@ -1,36 +1,36 @@
-//! Submits cut command buffers piece by piece, joined to CUDA by timeline semaphores. It may call `record` and `run`.
+//! Submits cut command buffers piece by piece, with the work of each cut between two timeline semaphores.
 //!
 //! No thread of the layer touches a `VkQueue` or a command pool.
 
-mod batch;
 mod bridge;
 mod order;
 mod scheduler;
+mod submission;
 mod timeline;
 mod worker;
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use ash::vk;
-pub use batch::{Batch, binary_operations, operations};
 use parking_lot::Mutex;
-pub use scheduler::Scheduler;
 
-use self::{
-    batch::{Operation, Piece},
-    bridge::Bridge,
+use self::bridge::Bridge;
+pub use self::{
+    order::Binary,
+    scheduler::Scheduler,
+    submission::{BatchPart, Operation, Submission},
 };
 use crate::{
     error::{Context, Error, Result},
-    record::{Recorder, Recording, Work},
+    record::{Finished, Recorder},
     trace,
 };
 
 pub struct Queue {
-    pub handle: vk::Queue,
+    handle: vk::Queue,
     pub scheduler: Arc<Scheduler>,
     recorder: Arc<Recorder>,
-    /// Made at the first cut. The program's own locking keeps this one from being contended.
+    /// Made at the first hop. The program's own locking keeps this one from being contended.
     bridge: Mutex<Option<Bridge>>,
 }
 
@@ -39,117 +39,19 @@ impl Queue {
         Self { handle, scheduler, recorder, bridge: Mutex::default() }
     }
 
-    /// # Safety
-    /// The arguments must be valid for `vkQueueSubmit` or `vkQueueSubmit2`, and `find` must give each buffer's recording.
-    pub unsafe fn submit<'a, B: Batch>(
-        &self,
-        batches: &[B],
-        fence: vk::Fence,
-        find: impl Fn(vk::CommandBuffer) -> Option<&'a Recording>,
-    ) -> vk::Result {
-        // SAFETY: the caller vouches for the arguments.
-        match unsafe { self.submit_batches(batches, fence, find) } {
-            Ok(()) => vk::Result::SUCCESS,
+    pub fn submit(&self, submission: &impl Submission, fence: vk::Fence) -> vk::Result {
+        match self.submit_batches(submission, fence) {
+            Ok(()) => {
+                self.scheduler.note_fence(self.handle, fence);
+                vk::Result::SUCCESS
+            }
             Err(error) if self.scheduler.is_lost() => self.scheduler.observe_loss(error.code()),
             Err(error) => {
-                // SAFETY: the caller vouches for the batches.
-                self.scheduler.retract_signals(batches.iter().flat_map(|batch| unsafe { batch.signals() }));
+                self.scheduler
+                    .retract_signals((0..submission.batch_count()).flat_map(|batch| submission.signals(batch)));
                 self.recorder.messengers.fail(&error)
             }
         }
-    }
-
-    unsafe fn submit_batches<'a, B: Batch>(
-        &self,
-        batches: &[B],
-        fence: vk::Fence,
-        find: impl Fn(vk::CommandBuffer) -> Option<&'a Recording>,
-    ) -> Result<()> {
-        // Batches with no cut go down as they are, together where possible. This many have gone.
-        let mut sent = 0;
-        let forward = |batches: &[B], fence| {
-            // SAFETY: these are the program's own batches.
-            unsafe { B::submit(&self.scheduler.next, self.handle, batches, fence) }.result().context("vkQueueSubmit")
-        };
-        // Vulkan lets a submission fail only if nothing of it has happened. Otherwise the device is lost.
-        let fail = |error: Error, sent| if sent > 0 { self.scheduler.lose(error) } else { error };
-
-        for (index, batch) in batches.iter().enumerate() {
-            // SAFETY: the caller vouches for the batch.
-            let (waits, buffers, signals) = unsafe { (batch.waits(), || batch.buffers(), batch.signals()) };
-            let relays = self.scheduler.note_waits(self.handle, waits)?;
-            let has_cuts = buffers().filter_map(&find).any(|recording| !recording.cuts.is_empty());
-            if self.recorder.backend.times_in_band {
-                // This submission is about to overwrite the last one's timestamps.
-                buffers()
-                    .filter_map(&find)
-                    .flat_map(|recording| &recording.timestamps)
-                    .for_each(|times| times.report());
-            }
-            if self.recorder.queries.any_split() {
-                buffers().filter_map(&find).for_each(|recording| self.apply_query_events(recording));
-            }
-            if (has_cuts || !relays.is_empty()) && sent < index {
-                forward(&batches[sent..index], vk::Fence::null()).map_err(|error| fail(error, sent))?;
-                sent = index;
-            }
-            self.scheduler.wait_for_relays(&relays)?;
-            if has_cuts {
-                let fence = if index + 1 == batches.len() { fence } else { vk::Fence::null() };
-                // SAFETY: the caller vouches for the batch.
-                unsafe { self.submit_pieces(batch, fence, &find) }.map_err(|error| fail(error, sent))?;
-                sent = index + 1;
-            }
-            self.scheduler.note_signals(self.handle, signals);
-        }
-        if sent < batches.len() || batches.is_empty() {
-            self.scheduler.check()?;
-            forward(&batches[sent..], fence).map_err(|error| fail(error, sent))?;
-        }
-        Ok(())
-    }
-
-    /// The program's waits go on the first piece, and its signals and fence on the last.
-    unsafe fn submit_pieces<'a, B: Batch>(
-        &self,
-        batch: &B,
-        fence: vk::Fence,
-        find: impl Fn(vk::CommandBuffer) -> Option<&'a Recording>,
-    ) -> Result<()> {
-        let _span = trace::span("submit", "submit pieces");
-        let mut bridge = self.bridge.lock();
-        let bridge = match &mut *bridge {
-            Some(bridge) => bridge,
-            empty => empty.insert(Bridge::new(&self.scheduler, &self.recorder.backend).map_err(out_of_memory)?),
-        };
-        let mut started = false;
-        let mut submit = |piece: &Piece, fence| {
-            // SAFETY: a piece has parts of the program's valid batch, and the bridge's semaphores with fresh values.
-            let submitted = unsafe { batch.submit_piece(&self.scheduler.next, self.handle, piece, fence) };
-            let submitted = submitted.result().context("submitting a piece of a command buffer");
-            let submitted = submitted.map_err(|error| if started { self.scheduler.lose(error) } else { error });
-            started = true;
-            submitted
-        };
-
-        // SAFETY: the caller vouches for the batch.
-        let (waits, buffers, signals) = unsafe { (batch.waits(), batch.buffers(), batch.signals()) };
-        let mut piece = Piece { waits: waits.collect(), ..Piece::default() };
-        for buffer in buffers {
-            piece.buffers.push(buffer);
-            for cut in find(buffer).map_or(&[][..], |recording| &recording.cuts) {
-                if matches!(&cut.work, Work::QueryResults(staged) if !staged.has_parts()) {
-                    piece.buffers.push(cut.next_piece);
-                    continue;
-                }
-                let (signal, wait) = bridge.next_hop();
-                piece.signals.push(signal);
-                submit(&piece, vk::Fence::null())?;
-                bridge.cross(self.handle, &cut.work).map_err(|error| self.scheduler.lose(error))?;
-                piece = Piece { waits: vec![wait], buffers: vec![cut.next_piece], ..Piece::default() };
-            }
-        }
-        submit(&Piece { signals: signals.collect(), is_last: true, ..piece }, fence)
     }
 
     /// Runs `call`, a present or a sparse bind, once the semaphores that it waits for allow it.
@@ -157,26 +59,111 @@ impl Queue {
         &self,
         waits: impl Iterator<Item = Operation>,
         signals: impl Iterator<Item = Operation>,
+        fence: vk::Fence,
         call: impl FnOnce() -> vk::Result,
     ) -> vk::Result {
         let relays = self.scheduler.note_waits(self.handle, waits);
         match relays.and_then(|relays| self.scheduler.wait_for_relays(&relays)) {
             Ok(()) => {
                 self.scheduler.note_signals(self.handle, signals);
+                self.scheduler.note_fence(self.handle, fence);
                 call()
             }
             Err(error) => self.scheduler.observe_loss(error.code()),
         }
     }
 
-    fn apply_query_events(&self, recording: &Recording) {
-        for error in recording.query_events.iter().filter_map(|event| self.recorder.queries.apply(event).err()) {
-            self.recorder.messengers.report(&error);
+    /// Whether the host relay has work of this queue that has not ended.
+    pub fn is_relaying(&self) -> bool {
+        self.bridge.lock().as_ref().is_some_and(Bridge::is_relaying)
+    }
+
+    fn submit_batches(&self, submission: &impl Submission, fence: vk::Fence) -> Result<()> {
+        // Batches with no cut go down as they are, together where possible. This many have gone.
+        let (count, mut sent) = (submission.batch_count(), 0);
+        // Vulkan lets a submission fail only if nothing of it has happened. Otherwise the device is lost.
+        let fail = |error: Error, sent| if sent > 0 { self.scheduler.lose(error) } else { error };
+        let forward = |batches: Range<usize>, fence| {
+            let sent = batches.start;
+            submission.forward(batches, fence).context("vkQueueSubmit").map_err(|error| fail(error, sent))
+        };
+
+        for batch in 0..count {
+            let relays = self.scheduler.note_waits(self.handle, submission.waits(batch))?;
+            let mut has_cuts = false;
+            for recording in submission.buffers(batch).filter_map(|(_, recording)| recording) {
+                self.prepare(recording);
+                has_cuts |= !recording.cuts.is_empty();
+            }
+            if (has_cuts || !relays.is_empty()) && sent < batch {
+                forward(sent..batch, vk::Fence::null())?;
+                sent = batch;
+            }
+            self.scheduler.wait_for_relays(&relays)?;
+            if has_cuts {
+                let fence = if batch + 1 == count { fence } else { vk::Fence::null() };
+                self.submit_in_parts(submission, batch, fence).map_err(|error| fail(error, sent))?;
+                sent = batch + 1;
+            }
+            self.scheduler.note_signals(self.handle, submission.signals(batch));
+        }
+        if sent < count || count == 0 {
+            self.scheduler.check()?;
+            forward(sent..count, fence)?;
+        }
+        Ok(())
+    }
+
+    /// Does on the host what must be done before a recording runs.
+    fn prepare(&self, recording: &Finished) {
+        // This submission is about to overwrite the last one's timestamps.
+        recording.timestamps.iter().for_each(|timestamps| timestamps.report());
+        if self.recorder.queries.any_split() {
+            for error in recording.query_events.iter().filter_map(|event| self.recorder.queries.apply(event).err()) {
+                self.recorder.messengers.report(&error);
+            }
         }
     }
-}
 
-/// The one error that `vkQueueSubmit` may give without losing the device.
-fn out_of_memory(error: Error) -> Error {
-    Error::new(vk::Result::ERROR_OUT_OF_HOST_MEMORY, format_args!("joining a queue to CUDA: {error}"))
+    /// The program's waits go on the first part, and its signals and fence on the last.
+    fn submit_in_parts(&self, submission: &impl Submission, batch: usize, fence: vk::Fence) -> Result<()> {
+        let _span = trace::span("submit", "submit pieces");
+        let (mut bridge, mut has_started) = (self.bridge.lock(), false);
+        let mut submit = |part: &BatchPart, fence| {
+            let submitted =
+                submission.submit_part(batch, part, fence).context("submitting a piece of a command buffer");
+            let is_first = !std::mem::replace(&mut has_started, true);
+            submitted.map_err(|error| if is_first { error } else { self.scheduler.lose(error) })
+        };
+
+        let mut part = BatchPart { waits: submission.waits(batch).collect(), ..BatchPart::default() };
+        for (buffer, recording) in submission.buffers(batch) {
+            part.buffers.push(buffer);
+            for cut in recording.into_iter().flat_map(|recording| &recording.cuts) {
+                if cut.work.needs_hop() {
+                    let bridge = match &mut *bridge {
+                        Some(bridge) => bridge,
+                        empty => empty.insert(self.new_bridge()?),
+                    };
+                    let (signal, wait) = bridge.next_hop();
+                    part.signals.push(signal);
+                    submit(&part, vk::Fence::null())?;
+                    bridge.cross(self.handle, &cut.work).map_err(|error| self.scheduler.lose(error))?;
+                    part = BatchPart {
+                        waits: vec![wait],
+                        buffers: Vec::from_iter(cut.after_work),
+                        ..BatchPart::default()
+                    };
+                }
+                part.buffers.push(cut.next_piece);
+            }
+        }
+        submit(&BatchPart { signals: submission.signals(batch).collect(), is_last: true, ..part }, fence)
+    }
+
+    /// A lack of host memory is the one error that `vkQueueSubmit` may give for this without losing the device.
+    fn new_bridge(&self) -> Result<Bridge> {
+        let bridge = self.recorder.sides.cuda().and_then(|cuda| Bridge::new(&self.scheduler, cuda));
+        bridge.context("joining a queue to CUDA").map_err(|error| error.with_code(vk::Result::ERROR_OUT_OF_HOST_MEMORY))
+    }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use ash::vk;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::batch::Operation;
+use super::Operation;
 
 /// A timeline keeps this many signals before it asks which of them have happened.
 const KEPT_SIGNALS: usize = 32;
@@ -19,9 +19,9 @@ impl<F: Fn(vk::Semaphore) -> u64 + Copy> Counter for F {}
 
 /// Timeline values that must be reached first: the highest for each semaphore.
 #[derive(Clone, Default)]
-struct Debt(Vec<Operation>);
+struct PendingSignals(Vec<Operation>);
 
-impl Debt {
+impl PendingSignals {
     fn add(&mut self, (semaphore, value): Operation) {
         match self.0.iter_mut().find(|(other, _)| *other == semaphore) {
             Some((_, highest)) => *highest = value.max(*highest),
@@ -30,9 +30,16 @@ impl Debt {
     }
 }
 
+/// What is either signalled or not. Vulkan lets nothing wait for one, or export it, ahead of a host signal.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Binary {
+    Semaphore(vk::Semaphore),
+    Fence(vk::Fence),
+}
+
 enum Timeline {
     /// The program's, with what each submitted signal depends on.
-    Program(BTreeMap<u64, Debt>),
+    Program(BTreeMap<u64, PendingSignals>),
     /// One that a relay signals.
     Relay,
 }
@@ -40,10 +47,10 @@ enum Timeline {
 #[derive(Default)]
 pub struct Order {
     /// What the work submitted so far depends on.
-    queues: FxHashMap<vk::Queue, Debt>,
+    queues: FxHashMap<vk::Queue, PendingSignals>,
     timelines: FxHashMap<vk::Semaphore, Timeline>,
-    /// Binary semaphores whose pending signal depends on something.
-    binaries: FxHashMap<vk::Semaphore, Debt>,
+    /// Those whose submitted signal depends on something.
+    binaries: FxHashMap<Binary, PendingSignals>,
 }
 
 impl Order {
@@ -52,15 +59,15 @@ impl Order {
     }
 
     pub fn remove(&mut self, semaphore: vk::Semaphore) {
-        self.binaries.remove(&semaphore);
+        self.binaries.remove(&Binary::Semaphore(semaphore));
         self.timelines.remove(&semaphore);
         // Whatever used the semaphore has finished, and its handle may come again.
         let signals = self.timelines.values_mut().flat_map(|timeline| match timeline {
             Timeline::Program(signals) => Some(signals.values_mut()),
             Timeline::Relay => None,
         });
-        for debt in self.queues.values_mut().chain(self.binaries.values_mut()).chain(signals.flatten()) {
-            debt.0.retain(|&(other, _)| other != semaphore);
+        for pending in self.queues.values_mut().chain(self.binaries.values_mut()).chain(signals.flatten()) {
+            pending.0.retain(|&(other, _)| other != semaphore);
         }
     }
 
@@ -81,40 +88,48 @@ impl Order {
         counter: impl Counter,
     ) -> Vec<Operation> {
         if !self.timelines.contains_key(&semaphore) {
-            return self.take_binary(semaphore, counter);
+            return self.take_binary(Binary::Semaphore(semaphore), counter);
         }
-        if !self.signal_for(semaphore, value).is_some_and(|(_, debt)| debt.0.is_empty()) {
+        if !self.signal_for(semaphore, value).is_some_and(|(_, pending)| pending.0.is_empty()) {
             self.queues.entry(queue).or_default().add(wait);
         }
         Vec::new()
     }
 
-    /// Consumes a binary semaphore's signal, and gives the relays that it still depends on.
-    pub fn take_binary(&mut self, semaphore: vk::Semaphore, counter: impl Counter) -> Vec<Operation> {
-        let mut open = self.binaries.remove(&semaphore).map_or_else(Vec::new, |debt| self.open(&debt, counter));
+    /// Consumes a signal, and gives the relays that it still depends on.
+    pub fn take_binary(&mut self, binary: Binary, counter: impl Counter) -> Vec<Operation> {
+        let mut open = self.binaries.remove(&binary).map_or_else(Vec::new, |pending| self.open(&pending, counter));
         open.retain(|&(semaphore, _)| self.is_relay(semaphore));
         open
     }
 
     pub fn signal(&mut self, queue: vk::Queue, (semaphore, value): Operation, counter: impl Counter) {
-        let debt = self.queues.entry(queue).or_default();
         let Some(Timeline::Program(signals)) = self.timelines.get_mut(&semaphore) else {
-            debt.0.retain(|&(semaphore, value)| counter(semaphore) < value);
-            match debt.0.is_empty() {
-                true => self.binaries.remove(&semaphore),
-                false => self.binaries.insert(semaphore, debt.clone()),
-            };
-            return;
+            return self.signal_binary(queue, Binary::Semaphore(semaphore), counter);
         };
+        let pending = self.queues.entry(queue).or_default();
         if signals.len() >= KEPT_SIGNALS {
-            debt.0.retain(|&(semaphore, value)| counter(semaphore) < value);
+            pending.0.retain(|&(semaphore, value)| counter(semaphore) < value);
             *signals = signals.split_off(&counter(semaphore));
         }
-        if debt.0.is_empty() {
+        if pending.0.is_empty() {
             // This value will be reached whatever the earlier signals depend on.
             signals.retain(|&earlier, _| earlier > value);
         }
-        signals.insert(value, debt.clone());
+        signals.insert(value, pending.clone());
+    }
+
+    pub fn signal_binary(&mut self, queue: vk::Queue, binary: Binary, counter: impl Counter) {
+        let pending = self.queues.entry(queue).or_default();
+        pending.0.retain(|&(semaphore, value)| counter(semaphore) < value);
+        match pending.0.is_empty() {
+            true => self.binaries.remove(&binary),
+            false => self.binaries.insert(binary, pending.clone()),
+        };
+    }
+
+    pub fn remove_fence(&mut self, fence: vk::Fence) {
+        self.binaries.remove(&Binary::Fence(fence));
     }
 
     /// Forgets a signal whose submission has failed. The program may now send it from the host instead.
@@ -126,7 +141,7 @@ impl Order {
 
     /// Whether all that has been submitted to the queue will finish with no more help from the host.
     pub fn is_unblocked(&mut self, queue: vk::Queue, counter: impl Counter) -> bool {
-        let is_unblocked = self.queues.get(&queue).is_none_or(|debt| self.open(debt, counter).is_empty());
+        let is_unblocked = self.queues.get(&queue).is_none_or(|pending| self.open(pending, counter).is_empty());
         if is_unblocked {
             self.queues.entry(queue).or_default().0.clear();
         }
@@ -134,24 +149,24 @@ impl Order {
     }
 
     /// The signals that queues are waiting for from the program.
-    pub fn owed_by_program(&self, counter: impl Counter) -> Vec<Operation> {
-        let mut owed = Debt::default();
-        let open = self.queues.values().flat_map(|debt| self.open(debt, counter));
-        open.filter(|&(semaphore, _)| !self.is_relay(semaphore)).for_each(|wait| owed.add(wait));
-        owed.0
+    pub fn awaited_from_program(&self, counter: impl Counter) -> Vec<Operation> {
+        let mut awaited = PendingSignals::default();
+        let open = self.queues.values().flat_map(|pending| self.open(pending, counter));
+        open.filter(|&(semaphore, _)| !self.is_relay(semaphore)).for_each(|wait| awaited.add(wait));
+        awaited.0
     }
 
-    /// Follows a debt through submitted signals, to the values that only the host can signal.
-    fn open(&self, debt: &Debt, counter: impl Counter) -> Vec<Operation> {
-        let (mut open, mut followed) = (Debt::default(), FxHashSet::default());
-        let mut waits = debt.0.clone();
+    /// Follows pending values through submitted signals, to the values that only the host can signal.
+    fn open(&self, pending: &PendingSignals, counter: impl Counter) -> Vec<Operation> {
+        let (mut open, mut follawaited) = (PendingSignals::default(), FxHashSet::default());
+        let mut waits = pending.0.clone();
         while let Some(wait @ (semaphore, value)) = waits.pop() {
             if counter(semaphore) >= value {
                 continue;
             }
             match self.signal_for(semaphore, value) {
-                Some((value, debt)) if debt.0.is_empty() || followed.insert((semaphore, value)) => {
-                    waits.extend(&debt.0)
+                Some((value, pending)) if pending.0.is_empty() || follawaited.insert((semaphore, value)) => {
+                    waits.extend(&pending.0)
                 }
                 // A signal that is met twice may be waiting for itself, and so for the host.
                 _ => open.add(wait),
@@ -161,9 +176,9 @@ impl Order {
     }
 
     /// The first submitted signal that reaches this value.
-    fn signal_for(&self, semaphore: vk::Semaphore, value: u64) -> Option<(u64, &Debt)> {
+    fn signal_for(&self, semaphore: vk::Semaphore, value: u64) -> Option<(u64, &PendingSignals)> {
         let Some(Timeline::Program(signals)) = self.timelines.get(&semaphore) else { return None };
-        signals.range(value..).next().map(|(&value, debt)| (value, debt))
+        signals.range(value..).next().map(|(&value, pending)| (value, pending))
     }
 
     fn is_relay(&self, semaphore: vk::Semaphore) -> bool {
@@ -193,7 +208,7 @@ mod tests {
         let (mut order, [a, b], [timeline, ..]) = setup();
         order.wait(a, (timeline, 5), never);
         assert!(!order.is_unblocked(a, never) && order.is_unblocked(b, never));
-        assert_eq!(order.owed_by_program(never), [(timeline, 5)]);
+        assert_eq!(order.awaited_from_program(never), [(timeline, 5)]);
         order.signal(b, (timeline, 5), never);
         assert!(order.is_unblocked(a, never));
 
@@ -227,7 +242,7 @@ mod tests {
         order.signal(a, (binary, 0), never);
         order.relay(b, (relay_b, 3));
         order.signal(b, (timeline, 1), never);
-        assert_eq!(order.take_binary(binary, never), [(relay_b, 3)]);
+        assert_eq!(order.take_binary(Binary::Semaphore(binary), never), [(relay_b, 3)]);
     }
 
     #[test]

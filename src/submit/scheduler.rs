@@ -8,12 +8,12 @@ use std::{
     time::Duration,
 };
 
-use ash::vk::{self, Result as Code};
+use ash::vk::{self, Handle, Result as Code};
 use parking_lot::Mutex;
 
 use super::{
-    batch::Operation,
-    order::{Counter, Order},
+    Operation,
+    order::{Binary, Counter, Order},
     timeline,
 };
 use crate::{
@@ -31,12 +31,18 @@ pub struct Scheduler {
     order: Mutex<Order>,
     lost: AtomicBool,
     /// Why the device was lost, until the program's messengers have been told.
-    untold: Mutex<Option<Error>>,
+    unreported_loss: Mutex<Option<Error>>,
 }
 
 impl Scheduler {
     pub fn new(next: Arc<Next>, messengers: Arc<Messengers>) -> Self {
-        Self { next, messengers, order: Mutex::default(), lost: AtomicBool::new(false), untold: Mutex::default() }
+        Self {
+            next,
+            messengers,
+            order: Mutex::default(),
+            lost: AtomicBool::new(false),
+            unreported_loss: Mutex::default(),
+        }
     }
 
     pub fn is_lost(&self) -> bool {
@@ -48,16 +54,16 @@ impl Scheduler {
     }
 
     /// Latches the loss. Signals that the program will now never send are sent for it, so that every queue drains.
-    pub(super) fn lose(&self, cause: Error) -> Error {
+    pub fn lose(&self, cause: Error) -> Error {
         let error = Error::new(Code::ERROR_DEVICE_LOST, format_args!("the device is lost: {cause}"));
-        let mut untold = self.untold.lock();
+        let mut unreported_loss = self.unreported_loss.lock();
         if !self.lost.swap(true, SeqCst) {
             tracing::error!("{error}");
-            *untold = Some(error.clone());
-            drop(untold);
+            *unreported_loss = Some(error.clone());
+            drop(unreported_loss);
             let order = self.order.lock();
             order
-                .owed_by_program(self.counter())
+                .awaited_from_program(self.counter())
                 .into_iter()
                 .for_each(|signal| timeline::signal_anyway(&self.next, signal));
         }
@@ -69,8 +75,8 @@ impl Scheduler {
         if !self.is_lost() {
             return result;
         }
-        let untold = self.untold.lock().take();
-        untold.inspect(|cause| self.messengers.deliver(cause));
+        let unreported_loss = self.unreported_loss.lock().take();
+        unreported_loss.inspect(|cause| self.messengers.deliver(cause));
         Code::ERROR_DEVICE_LOST
     }
 
@@ -98,9 +104,13 @@ impl Scheduler {
         self.order.lock().remove(semaphore);
     }
 
-    /// Waits until a binary semaphore's signal may be exported, which has the rules of a wait.
-    pub fn settle(&self, semaphore: vk::Semaphore) {
-        let relays = self.order.lock().take_binary(semaphore, self.counter());
+    pub fn remove_fence(&self, fence: vk::Fence) {
+        self.order.lock().remove_fence(fence);
+    }
+
+    /// Waits until a signal may be exported as a sync fd, which has the rules of a wait.
+    pub fn settle(&self, binary: Binary) {
+        let relays = self.order.lock().take_binary(binary, self.counter());
         // After a loss the export is as good as it can be.
         let _ = self.wait_for_relays(&relays);
     }
@@ -121,6 +131,13 @@ impl Scheduler {
 
     pub(super) fn note_signals(&self, queue: vk::Queue, signals: impl Iterator<Item = Operation>) {
         signals.for_each(|signal| self.order.lock().signal(queue, signal, self.counter()));
+    }
+
+    /// Only an export depends on when a fence's signal can come.
+    pub(super) fn note_fence(&self, queue: vk::Queue, fence: vk::Fence) {
+        if self.next.get_fence_fd.is_some() && !fence.is_null() {
+            self.order.lock().signal_binary(queue, Binary::Fence(fence), self.counter());
+        }
     }
 
     pub(super) fn retract_signals(&self, signals: impl Iterator<Item = Operation>) {

@@ -11,7 +11,7 @@ use ash::{
     vk::{self, ExternalSemaphoreHandleTypeFlags as HandleType},
 };
 
-use super::batch::Operation;
+use super::Operation;
 use crate::{
     error::{Context, Result},
     next::{Next, created},

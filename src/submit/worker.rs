@@ -14,12 +14,11 @@ use super::{
     timeline::{self, Timeline},
 };
 use crate::{
-    cuda::Stream,
     error::{Context, Error, Result},
+    exit,
     record::Work,
-    run::Run,
+    side::cuda::{Join, Run},
     thread::Thread,
-    trace,
 };
 
 /// How often it looks for a fault. After one, CUDA never signals its semaphore.
@@ -29,20 +28,9 @@ const LONGEST_DRAIN: Duration = Duration::from_secs(1);
 /// What the worker shares with its bridge.
 pub struct Link {
     pub scheduler: Arc<Scheduler>,
-    pub stream: Stream,
-    pub to_cuda: Timeline,
-    pub from_cuda: Timeline,
-}
-
-impl Link {
-    /// Says all that is known of a failure on the stream.
-    pub fn explain(&self, error: Error, run: Option<&Run>) -> Error {
-        match (self.stream.context.last_fault(), run) {
-            (Some(fault), _) => Error::refused(fault),
-            (None, Some(run)) => Error::refused(format_args!("{error}, in or before the launch of {}", run.names())),
-            (None, None) => error,
-        }
-    }
+    pub join: Join,
+    pub to_work: Timeline,
+    pub from_work: Timeline,
 }
 
 pub struct Worker {
@@ -59,6 +47,8 @@ struct Inbox {
 #[derive(Default)]
 struct State {
     relays: VecDeque<(u64, Work)>,
+    /// The number of those, and of the one that has been taken and whose work has not ended.
+    unfinished: usize,
     /// The last hop that CUDA is to signal, while it may not have.
     watched: Option<(u64, Weak<Run>)>,
     stop: bool,
@@ -72,8 +62,15 @@ impl Worker {
     }
 
     pub fn relay(&self, hop: u64, work: Work) {
-        self.inbox.state.lock().relays.push_back((hop, work));
+        let mut state = self.inbox.state.lock();
+        state.relays.push_back((hop, work));
+        state.unfinished += 1;
+        drop(state);
         self.inbox.changed.notify_one();
+    }
+
+    pub fn is_relaying(&self) -> bool {
+        self.inbox.state.lock().unfinished > 0
     }
 
     pub fn watch(&self, hop: u64, run: &Arc<Run>) {
@@ -100,11 +97,11 @@ impl Task {
         let mut state = self.inbox.state.lock();
         while !state.stop {
             if let Some((hop, work)) = state.relays.pop_front() {
-                MutexGuard::unlocked(&mut state, || self.relay(hop, work));
+                MutexGuard::unlocked(&mut state, || exit::guarded(|| self.relay(hop, work)));
             } else if state.watched.is_none() {
                 self.inbox.changed.wait(&mut state);
             } else if self.inbox.changed.wait_for(&mut state, POLL).timed_out() {
-                MutexGuard::unlocked(&mut state, || self.look_for_fault());
+                MutexGuard::unlocked(&mut state, || exit::guarded(|| self.look_for_fault()));
             }
         }
         if let Some((hop, _)) = state.watched.take() {
@@ -116,19 +113,21 @@ impl Task {
     /// A program may destroy a device that the Vulkan driver has lost before the next look for a fault. The stream would
     /// then wait for good, and so would every release in its context.
     fn drain(&self, hop: u64) {
-        let Link { scheduler, stream, to_cuda, .. } = &*self.link;
-        timeline::signal_anyway(&scheduler.next, (to_cuda.handle, hop));
+        let Link { scheduler, join, to_work, .. } = &*self.link;
+        timeline::signal_anyway(&scheduler.next, (to_work.handle, hop));
         // A lost driver may ignore the signal, so this wait has an end.
         let start = Instant::now();
-        while matches!(stream.is_idle(), Ok(false)) && start.elapsed() < LONGEST_DRAIN {
+        while matches!(join.is_idle(|| None), Ok(false)) && start.elapsed() < LONGEST_DRAIN {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
 
     fn relay(&self, hop: u64, work: Work) {
-        let Link { scheduler, to_cuda, from_cuda, .. } = &*self.link;
+        let Link { scheduler, to_work, from_work, .. } = &*self.link;
         let outcome = loop {
-            match timeline::wait(&scheduler.next, (to_cuda.handle, hop), POLL).context("waiting for a piece") {
+            let is_due = timeline::wait(&scheduler.next, (to_work.handle, hop), POLL);
+            exit::checkpoint();
+            match is_due.context("waiting for a piece") {
                 Ok(true) if scheduler.is_lost() => break Ok(()),
                 Ok(true) => {
                     let work = AssertUnwindSafe(|| self.perform(&work));
@@ -141,7 +140,8 @@ impl Task {
         };
         // Once the signal is out, the program may reset its command buffer, and the run's graph should then be free.
         drop(work);
-        let signal = (from_cuda.handle, hop);
+        self.inbox.state.lock().unfinished -= 1;
+        let signal = (from_work.handle, hop);
         if let Err(error) =
             outcome.and_then(|()| timeline::signal(&scheduler.next, signal).context("vkSignalSemaphore"))
         {
@@ -152,38 +152,33 @@ impl Task {
 
     fn perform(&self, work: &Work) -> Result<()> {
         match work {
-            Work::Kernels(run) => {
-                // Even a run that failed halfway must be over before the program hears of it, and frees its memory.
-                let _span = trace::span("hop", "hop to CUDA");
-                let enqueued =
-                    if trace::is_on() { run.run_traced(&self.link.stream) } else { run.enqueue(&self.link.stream) };
-                enqueued.and(self.link.stream.synchronize()).map_err(|error| self.link.explain(error, Some(run)))
-            }
+            Work::Kernels(run) => self.link.join.run(run),
             Work::QueryResults(staged) => {
-                // SAFETY: the relay is between the two pieces.
+                // SAFETY: the piece before the cut has signalled, and the one after it waits for this relay.
                 unsafe { staged.add_parts() };
                 Ok(())
             }
+            Work::PassEnd => Ok(()),
         }
     }
 
     fn look_for_fault(&self) {
-        let Link { scheduler, stream, to_cuda, from_cuda } = &*self.link;
+        let Link { scheduler, join, to_work, from_work } = &*self.link;
         let Some((hop, run)) = self.inbox.state.lock().watched.clone() else { return };
-        match stream.is_idle() {
+        match join.is_idle(|| run.upgrade()) {
             Ok(true) => {}
             Ok(false) => {
                 // If the Vulkan driver has lost the device, it is CUDA that waits in vain.
-                if let Err(code) = to_cuda.value() {
+                if let Err(code) = to_work.value() {
                     scheduler.lose(code.into());
-                    timeline::signal_anyway(&scheduler.next, (to_cuda.handle, hop));
+                    timeline::signal_anyway(&scheduler.next, (to_work.handle, hop));
                 }
                 return;
             }
-            Err(error) => drop(scheduler.lose(self.link.explain(error, run.upgrade().as_deref()))),
+            Err(error) => drop(scheduler.lose(error)),
         }
         if scheduler.is_lost() {
-            timeline::signal_anyway(&scheduler.next, (from_cuda.handle, hop));
+            timeline::signal_anyway(&scheduler.next, (from_work.handle, hop));
         }
         self.inbox.state.lock().watched.take_if(|watched| watched.0 == hop);
     }

@@ -7,13 +7,13 @@ use heck::ToSnakeCase;
 
 use crate::{
     layout,
-    policy::{self, Kind},
+    policy::{self, Kind, Selector},
     registry::{Command, Declaration, Registry, Struct, Type},
     shapes::Shapes,
 };
 
-/// How many 32-bit selectors the layer's state key holds.
-const KEY_PARTS: usize = 3;
+/// How many exact selectors the layer's state key holds.
+const EXACT_SELECTORS: usize = 3;
 
 pub fn table(registry: &Registry) -> Result<String> {
     let (mut ids, mut fields, mut loads, mut names) = (String::new(), String::new(), String::new(), String::new());
@@ -80,7 +80,7 @@ pub fn hooks(registry: &Registry, shapes: &mut Shapes) -> Result<String> {
         use cuvee_ffi::{{Shape, commands::Command, shapes}};
 
         use super::hook;
-        use crate::record::{{Key, Scope}};
+        use crate::record::{{Key, PassFlags, Scope}};
 
         /// `None` for the commands that have written hooks.
         pub fn find(command: Command) -> Option<*const ()> {{ Some(match command {{ {arms} _ => return None }}) }}
@@ -94,15 +94,17 @@ fn hook(registry: &Registry, shapes: &mut Shapes, command: &Command) -> Result<S
     for parameter in &command.parameters {
         write!(parameters, ", {}: {}", variable(&parameter.name), rust_type(registry, parameter)?)?;
         write!(arguments, ", {}", variable(&parameter.name))?;
+        ensure!(parameter.type_name != "VkCommandBuffer", "a second command buffer may be cut too; write the hook");
     }
     let field = field(command);
     let call = format!("|next, piece| next.{field}.map(|call| call(piece{arguments}))");
+    let result = if command.returns_result { ".unwrap_or(vk::Result::ERROR_UNKNOWN)" } else { ";" };
     let body = match policy::kind(command) {
-        Kind::Action if command.returns_result => {
-            format!("hook::action(buffer, {call}).unwrap_or(vk::Result::ERROR_UNKNOWN)")
+        Kind::Action => format!("hook::action(buffer, {call}){result}"),
+        Kind::Uncuttable => {
+            format!("hook::forbid_cuts(buffer, {:?}); hook::action(buffer, {call}){result}", command.name)
         }
-        Kind::Action => format!("hook::action(buffer, {call});"),
-        Kind::BeginPass => format!("hook::begin_pass(buffer, false, {call});"),
+        Kind::BeginPass => format!("hook::begin_pass(buffer, PassFlags::default(), {call});"),
         Kind::EndPass => format!("hook::end_pass(buffer, {call});"),
         Kind::Close(scope) => format!("hook::close(buffer, Scope::{scope}, {call});"),
         Kind::Open(scope) => format!("hook::open(buffer, Scope::{scope}, {call}, {});", keep(shapes, command, &call)?),
@@ -110,7 +112,7 @@ fn hook(registry: &Registry, shapes: &mut Shapes, command: &Command) -> Result<S
             let forget = |name: &&str| format!("hook::forget(buffer, Command::{});", id(name));
             let forgets: String = policy::invalidates(command).iter().map(forget).collect();
             format!(
-                "{forgets} hook::state(buffer, {}, {call}, {});",
+                "{forgets} hook::state(buffer, [{}], {call}, {});",
                 key(registry, command)?,
                 keep(shapes, command, &call)?
             )
@@ -156,32 +158,38 @@ fn key(registry: &Registry, command: &Command) -> Result<String> {
             write!(modifiers, ".with(!{name}.is_null())")?;
         } else if let (Some(found), None) = (registry.find_struct(&parameter.type_name), &parameter.length) {
             selectors.add_members(registry, command, found, &name, 0)?;
-            // A chained struct may select state too, as a push-constant bank does.
-            if found.s_type.is_some() && command.name.starts_with("vkCmdPush") {
-                write!(modifiers, ".unique_if(hook::member::<usize>({name}, 8) != 0)")?;
-            }
         }
     }
-    let Selectors { layout, mut parts } = selectors;
-    parts.extend(policy::extra_selector(command).map(str::to_owned));
-    ensure!(parts.len() <= KEY_PARTS, "too many selectors: {parts:?}");
-    parts.resize(KEY_PARTS, "0".to_owned());
-    let layout = layout.unwrap_or_else(|| "0".to_owned());
-    Ok(format!("Key::new(Command::{}, {layout}, [{}]){modifiers}", id(&command.name), parts.join(", ")))
+    let Selectors { mut exact, mask, first, mut counts } = selectors;
+    if let Some(first) = first {
+        ensure!(counts.len() == 1, "a range needs one count, not {counts:?}");
+        write!(modifiers, ".slots({first}, {})", counts.remove(0))?;
+    }
+    if let Some(mask) = mask {
+        write!(modifiers, ".masked({mask})")?;
+    }
+    exact.extend(counts.into_iter().chain(policy::extra_selector(command).map(str::to_owned)));
+    ensure!(exact.len() <= EXACT_SELECTORS, "too many selectors: {exact:?}");
+    exact.resize(EXACT_SELECTORS, "0".to_owned());
+    Ok(format!("Key::new(Command::{}, [{}]){modifiers}", id(&command.name), exact.join(", ")))
 }
 
 #[derive(Default)]
 struct Selectors {
-    layout: Option<String>,
-    parts: Vec<String>,
+    exact: Vec<String>,
+    mask: Option<String>,
+    first: Option<String>,
+    counts: Vec<String>,
 }
 
 impl Selectors {
     fn add(&mut self, command: &Command, declaration: &Declaration, expression: String) {
-        match declaration.name.as_str() {
-            "layout" => self.layout = Some(expression),
-            name if policy::selects_state(command, name) => self.parts.push(expression),
-            _ => {}
+        match policy::selector(command, &declaration.name) {
+            Some(Selector::Exact) => self.exact.push(expression),
+            Some(Selector::Mask) => self.mask = Some(expression),
+            Some(Selector::First) => self.first = Some(expression),
+            Some(Selector::Count) => self.counts.push(expression),
+            None => {}
         }
     }
 

@@ -14,6 +14,8 @@ pub enum Kind {
     /// Opens or closes the named scope, which a cut closes and opens again.
     Open(&'static str),
     Close(&'static str),
+    /// Is an action after which the command buffer cannot be cut.
+    Uncuttable,
     /// Has a written hook, not a generated one.
     Written,
 }
@@ -24,6 +26,9 @@ pub fn kind(command: &Command) -> Kind {
         | "CuLaunchKernelNVX"
         | "PipelineBarrier"
         | "PipelineBarrier2"
+        | "WaitEvents"
+        | "WaitEvents2"
+        | "SetEvent2"
         | "ExecuteCommands"
         | "BeginRendering"
         | "BeginQuery"
@@ -32,6 +37,8 @@ pub fn kind(command: &Command) -> Kind {
         | "EndQueryIndexedEXT"
         | "ResetQueryPool"
         | "CopyQueryPoolResults"
+        | "CopyQueryPoolResultsToMemoryKHR"
+        | "PreprocessGeneratedCommandsEXT"
         | "PushDescriptorSet"
         | "PushDescriptorSet2"
         | "PushDescriptorSetWithTemplate"
@@ -40,7 +47,7 @@ pub fn kind(command: &Command) -> Kind {
         "BeginRenderPass" | "BeginRenderPass2" | "BeginVideoCodingKHR" => Kind::BeginPass,
         "EndRenderPass" | "EndRenderPass2" | "EndRendering" | "EndRendering2KHR" | "EndVideoCodingKHR" => Kind::EndPass,
 
-        "BeginConditionalRenderingEXT" => Kind::Open("Condition"),
+        "BeginConditionalRenderingEXT" | "BeginConditionalRendering2EXT" => Kind::Open("Condition"),
         "EndConditionalRenderingEXT" => Kind::Close("Condition"),
         "BeginDebugUtilsLabelEXT" => Kind::Open("Label"),
         "EndDebugUtilsLabelEXT" => Kind::Close("Label"),
@@ -52,6 +59,8 @@ pub fn kind(command: &Command) -> Kind {
         | "NextSubpass2"
         | "BeginTransformFeedbackEXT"
         | "EndTransformFeedbackEXT"
+        | "BeginTransformFeedback2EXT"
+        | "EndTransformFeedback2EXT"
         | "BeginPerTileExecutionQCOM"
         | "EndPerTileExecutionQCOM"
         | "SetRenderingAttachmentLocations"
@@ -59,24 +68,59 @@ pub fn kind(command: &Command) -> Kind {
         // Marks, which a replay would double.
         "InsertDebugUtilsLabelEXT" | "DebugMarkerInsertEXT" => Kind::Action,
 
+        // Measurements that last until another command ends them, and that a cut can neither pause nor repeat.
+        "BeginGpaSessionAMD"
+        | "EndGpaSessionAMD"
+        | "BeginGpaSampleAMD"
+        | "EndGpaSampleAMD"
+        | "CopyGpaSessionResultsAMD"
+        | "BeginShaderInstrumentationARM"
+        | "EndShaderInstrumentationARM" => Kind::Uncuttable,
+
         _ if command.sets_state && !command.returns_result => Kind::State,
         _ => Kind::Action,
     }
 }
 
-/// Whether a parameter or member says which state is set, as opposed to its value. A call replaces an earlier one in
-/// the log only if all of these agree, so one too many costs a little memory, and one too few loses state.
-pub fn selects_state(command: &Command, name: &str) -> bool {
-    let pushes = command.name.starts_with("vkCmdPush");
-    name.starts_with("first")
-        || (name.ends_with("Count") && name != "dynamicOffsetCount")
-        || ["pipelineBindPoint", "layout", "set", "stageFlags", "faceMask", "samples"].contains(&name)
-        || (pushes && ["offset", "size"].contains(&name))
+/// How a parameter or member says which state is set, as opposed to its value.
+pub enum Selector {
+    /// Calls that differ in it never replace each other.
+    Exact,
+    /// Each bit has state of its own.
+    Mask,
+    /// The first of a range of slots, such as bindings or bytes.
+    First,
+    /// The number of those slots. Without a first one, it is an exact selector.
+    Count,
 }
 
-/// A further selector that the names do not show.
+/// A call leaves the log once later ones have set all that it selects. So one selector too many costs a little memory,
+/// and one too few loses state. A pipeline layout is none: whatever the layout, a later call overwrites the same slots.
+pub fn selector(command: &Command, name: &str) -> Option<Selector> {
+    let pushes = command.name.starts_with("vkCmdPush");
+    let replaces_all = command.name.ends_with("WithCount") || command.name == "vkCmdSetVertexInputEXT";
+    Some(match name {
+        "dynamicOffsetCount" => return None,
+        "pipelineBindPoint" | "set" | "samples" => Selector::Exact,
+        "stageFlags" | "faceMask" => Selector::Mask,
+        "offset" if pushes => Selector::First,
+        "size" if pushes => Selector::Count,
+        _ if name.starts_with("first") => Selector::First,
+        _ if name.ends_with("Count") && !replaces_all => Selector::Count,
+        _ => return None,
+    })
+}
+
+/// An exact selector that the names do not show.
 pub fn extra_selector(command: &Command) -> Option<&'static str> {
-    (command.name == "vkCmdBindShadersEXT").then_some("hook::stage_mask(p_stages, stage_count)")
+    match command.name.as_str() {
+        "vkCmdBindShadersEXT" => Some("hook::stage_mask(p_stages, stage_count)"),
+        "vkCmdPushConstants2" => Some("hook::push_bank(p_push_constants_info)"),
+        "vkCmdPushDataEXT" => Some("hook::push_bank(p_push_data_info)"),
+        // Each binding may or may not bring a stride, and one without leaves the earlier stride in force.
+        "vkCmdBindVertexBuffers3KHR" => Some("hook::strides_set(p_binding_infos, first_binding, binding_count)"),
+        _ => None,
+    }
 }
 
 /// The commands whose state this one invalidates, and which would be invalid if they were replayed before it.

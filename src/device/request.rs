@@ -1,0 +1,184 @@
+//! Decides whether a device is served, and changes its create info to suit its profile.
+
+use std::ffi::CStr;
+
+use ash::{ext, khr, nvx, vk};
+
+use crate::{
+    chain::{Chain, Valid},
+    driver::{Api, VulkanDriver},
+    error::{Error, Result},
+    physical::{Physical, Service},
+    profile::{CudaProfile, Profile, Sharing, Side, Wishes},
+    trace,
+};
+
+type LaunchFeatures<'a> = vk::PhysicalDeviceCudaKernelLaunchFeaturesNV<'a>;
+
+/// The program's create info.
+pub struct DeviceRequest<'a> {
+    pub info: Valid<'a, vk::DeviceCreateInfo<'a>>,
+    pub extensions: Vec<&'a CStr>,
+}
+
+/// The extensions and features that go down.
+pub struct Amended<'a> {
+    info: Valid<'a, vk::DeviceCreateInfo<'a>>,
+    pub extensions: Vec<&'a CStr>,
+    /// `None` while the program's own chain will do.
+    chain: Option<Chain<'a>>,
+}
+
+impl<'a> DeviceRequest<'a> {
+    pub fn wishes(&self) -> Wishes {
+        let has = |name| self.extensions.contains(&name);
+        let core = self.info.find::<vk::PhysicalDeviceVulkan12Features>().map(|it| it.buffer_device_address);
+        let khr = self.info.find::<vk::PhysicalDeviceBufferDeviceAddressFeatures>().map(|it| it.buffer_device_address);
+        let placed = self.info.find::<vk::PhysicalDeviceMapMemoryPlacedFeaturesEXT>().map(|it| it.memory_map_placed);
+        Wishes {
+            apis: Api::ALL.into_iter().filter(|api| has(api.extension())).collect(),
+            image_handles: has(nvx::image_view_handle::NAME),
+            core_addresses: core.or(khr) == Some(vk::TRUE),
+            ext_addresses: has(ext::buffer_device_address::NAME),
+            placed_maps: placed == Some(vk::TRUE),
+        }
+    }
+
+    /// `None` when the layer has no part in this device. Whatever the driver has by itself then keeps working.
+    pub fn profile<'p>(&self, physical: &'p Physical) -> Result<Option<(Profile, &'p Service)>> {
+        let (driver, wishes) = (physical.driver(), self.wishes());
+        if wishes.apis.is_empty() && (!wishes.image_handles || driver.launch_apis.contains(&Api::Nvx)) {
+            return Ok(None);
+        }
+        let is_group =
+            self.info.find::<vk::DeviceGroupDeviceCreateInfo>().is_some_and(|it| it.physical_device_count > 1);
+        let service = match is_group {
+            true => Err(Error::refused("a device made of several physical devices is not supported")),
+            false => physical.service_for_device(),
+        };
+        let images = wishes.image_handles.then_some(nvx::image_view_handle::NAME);
+        let mut wanted = wishes.apis.iter().map(|api| api.extension()).chain(images);
+        match (service, wanted.find(|name| !driver.lists(name))) {
+            (Ok(service), _) => {
+                let settings = &physical.settings;
+                let profile =
+                    Profile::new(driver, &service.offer, &wishes, settings, settings.client_abi(), trace::is_on());
+                Ok(Some((profile, service)))
+            }
+            (Err(_), None) => Ok(None),
+            (Err(reason), Some(name)) => Err(not_available(name, driver, reason)),
+        }
+    }
+
+    /// What goes down for a device with this profile, or with none.
+    pub fn amend(&self, driver: &VulkanDriver, profile: Option<&Profile>) -> Result<Amended<'a>> {
+        let mut amended = Amended { info: self.info, extensions: self.extensions.clone(), chain: None };
+        if !driver.lists(ext::tooling_info::NAME) {
+            amended.disable(ext::tooling_info::NAME);
+        }
+        match profile {
+            Some(profile) => amended.prepare(profile)?,
+            None if !driver.lists(Api::Nv.extension()) && self.info.find::<LaunchFeatures>().is_some() => {
+                amended.chain()?.remove::<LaunchFeatures>();
+            }
+            None => {}
+        }
+        Ok(amended)
+    }
+}
+
+pub fn not_available(extension: &CStr, driver: &VulkanDriver, reason: Error) -> Error {
+    let message = format!("{extension:?} is not available on {}: {reason}", driver.name);
+    Error::new(vk::Result::ERROR_EXTENSION_NOT_PRESENT, message)
+}
+
+impl<'a> Amended<'a> {
+    /// Lends `call` the create info for the next layer.
+    pub fn with_info<T>(&mut self, call: impl FnOnce(&vk::DeviceCreateInfo) -> T) -> T {
+        let names: Vec<_> = self.extensions.iter().map(|name| name.as_ptr()).collect();
+        let p_next = self.chain.as_mut().map_or(self.info.p_next, Chain::head);
+        call(&vk::DeviceCreateInfo { p_next, ..*self.info }.enabled_extension_names(&names))
+    }
+
+    fn prepare(&mut self, profile: &Profile) -> Result<()> {
+        // Only the extensions by which launches go down in band are left.
+        Api::ALL.into_iter().for_each(|api| self.disable(api.extension()));
+        self.chain()?.remove::<LaunchFeatures>();
+        for api in profile.native.iter().flat_map(|native| profile.apis.iter().map(|&api| native.driver_api(api))) {
+            self.enable(api.extension());
+            if api == Api::Nv {
+                self.chain()?.get_or_add::<LaunchFeatures>().cuda_kernel_launch_features = vk::TRUE;
+            }
+        }
+        if profile.image_handles.is_some_and(|side| side != Side::Native) {
+            self.disable(nvx::image_view_handle::NAME);
+        }
+        if profile.sides.may_cut() {
+            let timelines = |it: &mut vk::PhysicalDeviceTimelineSemaphoreFeatures| it.timeline_semaphore = vk::TRUE;
+            self.set_feature(|it| it.timeline_semaphore = vk::TRUE, timelines)?;
+        }
+        if profile.times_native_launches() {
+            self.enable(ext::calibrated_timestamps::NAME);
+            let host_reset = |it: &mut vk::PhysicalDeviceHostQueryResetFeatures| it.host_query_reset = vk::TRUE;
+            self.set_feature(|it| it.host_query_reset = vk::TRUE, host_reset)?;
+        }
+        profile.cuda.map_or(Ok(()), |cuda| self.prepare_cuda(&cuda))
+    }
+
+    fn prepare_cuda(&mut self, cuda: &CudaProfile) -> Result<()> {
+        if let Some(sharing) = cuda.sharing {
+            // The EXT feature cannot be enabled beside the core one, which sharing needs.
+            self.chain()?.remove::<vk::PhysicalDeviceBufferDeviceAddressFeaturesEXT>();
+            self.disable(ext::buffer_device_address::NAME);
+            let captures = vk::Bool32::from(sharing == Sharing::Exported);
+            self.set_feature(
+                |it| {
+                    it.buffer_device_address = vk::TRUE;
+                    it.buffer_device_address_capture_replay |= captures;
+                },
+                |it: &mut vk::PhysicalDeviceBufferDeviceAddressFeatures| {
+                    it.buffer_device_address = vk::TRUE;
+                    it.buffer_device_address_capture_replay |= captures;
+                },
+            )?;
+        }
+        if cuda.sharing == Some(Sharing::Exported) {
+            self.enable(khr::external_memory_fd::NAME);
+        }
+        if cuda.exports_semaphores {
+            self.enable(khr::external_semaphore_fd::NAME);
+        }
+        Ok(())
+    }
+
+    /// A chain with Vulkan 1.2's struct may not have the older struct of the same feature.
+    fn set_feature<T: vk::TaggedStructure + Default + Copy>(
+        &mut self,
+        in_core: impl FnOnce(&mut vk::PhysicalDeviceVulkan12Features),
+        in_own: impl FnOnce(&mut T),
+    ) -> Result<()> {
+        let chain = self.chain()?;
+        match chain.get() {
+            Some(features) => in_core(features),
+            None => in_own(chain.get_or_add()),
+        }
+        Ok(())
+    }
+
+    fn chain(&mut self) -> Result<&mut Chain<'a>> {
+        match &mut self.chain {
+            Some(chain) => Ok(chain),
+            empty => Ok(empty.insert(self.info.chain()?)),
+        }
+    }
+
+    fn enable(&mut self, extension: &'static CStr) {
+        if !self.extensions.contains(&extension) {
+            self.extensions.push(extension);
+        }
+    }
+
+    fn disable(&mut self, extension: &CStr) {
+        self.extensions.retain(|&name| name != extension);
+    }
+}

@@ -1,0 +1,156 @@
+//! Modules and their kernels. Each holds, for each side, its compiled form or the reason why there is none.
+
+mod bad_launch;
+mod bounds;
+mod code;
+mod form;
+mod module;
+mod signature;
+
+use std::{
+    ffi::{CStr, CString},
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use cuvee_binary::{KernelFacts, Obstacle, Param};
+
+pub use self::{bad_launch::BadLaunch, module::Module, signature::Signature};
+use self::{bounds::Bounds, form::Form};
+use crate::{
+    error::{Error, Result},
+    launch::Geometry,
+    next::Piece,
+    profile::{Side, SideSet},
+    route::{self, LaunchFacts},
+    side::{Sides, cuda, native},
+    trace,
+};
+
+/// What the extensions call a function.
+pub struct Kernel {
+    pub signature: Signature,
+    pub bounds: Bounds,
+    /// From the module's code, with what CUDA has added. Its parameters have moved to the signature.
+    facts: KernelFacts,
+    c_name: CString,
+    falls_back_to_driver: bool,
+    native: Form<native::Kernel>,
+    cuda: Form<Arc<cuda::Kernel>>,
+    module: Arc<Module>,
+}
+
+impl Kernel {
+    pub fn new(module: Arc<Module>, name: &CStr) -> Result<Self> {
+        let (sides, mut facts) = (module.sides.clone(), module.code.kernel_facts(&name.to_string_lossy())?);
+        let _span = trace::span("module", format_args!("function {}", facts.name));
+        let (profile, falls_back_to_driver) = (&sides.profile, sides.profile.falls_back_to_driver(module.api));
+        let is_for_native =
+            |facts: &KernelFacts| module.native.reason().is_none() && route::is_for_native(profile, facts);
+
+        // Machine code says all that a launch in band needs, with no CUDA context. PTX does not show whether its
+        // registers spill, so CUDA has to compile it.
+        let (mut bounds, mut on_cuda) = (Bounds::new(profile.limits, &facts), Form::on_demand());
+        if !is_for_native(&facts) || facts.registers.is_none() {
+            match load_on_cuda(&module, name, &facts) {
+                Ok(loaded) => {
+                    learn_from_cuda(&module, &loaded, &mut facts, &mut bounds)?;
+                    on_cuda = Ok(loaded).into();
+                }
+                // A program that runs without the layer must not fail for a driver that it never asked for.
+                Err(error)
+                    if falls_back_to_driver
+                        && module.code.facts.is_ok()
+                        && module.native.reason().is_none()
+                        && (is_for_native(&facts) || sides.cuda()?.start().is_err()) =>
+                {
+                    on_cuda = Form::Impossible(error);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+
+        let native = match module.native.reason() {
+            Some(reason) => Form::Impossible(reason.clone()),
+            None if is_for_native(&facts) => Ok(module.native()?.kernel(name)?).into(),
+            None => Form::on_demand(),
+        };
+        if !is_for_native(&facts) && profile.sides.contains(Side::Cuda) && on_cuda.reason().is_none() {
+            sides.cuda()?.share_memory()?;
+            sides.has_kernel_that_cuts.store(true, Relaxed);
+            module.prefer_variables_on_cuda();
+        }
+        let (signature, c_name) = (Signature::new(std::mem::take(&mut facts.params)), name.to_owned());
+        Ok(Self { signature, bounds, facts, c_name, falls_back_to_driver, native, cuda: on_cuda, module })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.facts.name
+    }
+
+    pub fn belongs_to(&self, sides: &Arc<Sides>) -> bool {
+        Arc::ptr_eq(&self.module.sides, sides)
+    }
+
+    /// The sides that can run this launch. There is at least one.
+    pub fn sides_for(&self, geometry: &Geometry, arguments: &[u8], inherits_condition: bool) -> Result<SideSet> {
+        let Sides { profile, cuda, .. } = &*self.module.sides;
+        let unreachable = cuda.as_ref().and_then(|cuda| cuda.memories.unreachable.find_in(arguments));
+        let mut launch = LaunchFacts {
+            obstacle: self.facts.obstacle.as_ref(),
+            shared: geometry.shared.saturating_add(self.bounds.static_shared),
+            native_shared_limit: profile.native.as_ref().map_or(0, |native| native.shared_limit),
+            inherits_condition,
+            uses_drivers_images: route::uses_drivers_images(profile, &self.facts),
+            unreachable: unreachable.as_deref(),
+            variables: self.module.variables_side(),
+            not_compiled: [self.native.reason(), self.cuda.reason()],
+            falls_back_to_driver: self.falls_back_to_driver,
+        };
+        let mut allowed = route::allowed(profile.sides, &launch);
+        if let (None, Ok(first)) = (launch.variables, &allowed)
+            && let Some(settled) = self.module.settle_variables(*first)
+        {
+            launch.variables = Some(settled);
+            allowed = route::allowed(profile.sides, &launch);
+        }
+        allowed.map_err(Error::refused)
+    }
+
+    #[inline]
+    pub fn native(&self) -> Result<&native::Kernel> {
+        self.native.get_or_compile(|| self.module.native()?.kernel(&self.c_name))
+    }
+
+    #[inline]
+    pub fn launch_natively(&self, piece: Piece, geometry: Geometry, arguments: &[u8]) -> Result<()> {
+        self.native().map(|kernel| kernel.launch(piece, geometry, self.signature.params(), arguments))
+    }
+
+    pub fn on_cuda(&self) -> Result<&Arc<cuda::Kernel>> {
+        self.cuda.get_or_compile(|| load_on_cuda(&self.module, &self.c_name, &self.facts))
+    }
+}
+
+fn load_on_cuda(module: &Module, name: &CStr, facts: &KernelFacts) -> Result<Arc<cuda::Kernel>> {
+    let may_print = facts.obstacle.is_some() && module.code.may_print();
+    module.sides.cuda()?.kernel(module.on_cuda()?, name, facts, may_print).map(Arc::new)
+}
+
+/// CUDA has compiled the kernel, and its word is final.
+fn learn_from_cuda(module: &Module, loaded: &cuda::Kernel, facts: &mut KernelFacts, bounds: &mut Bounds) -> Result<()> {
+    let compiled = &loaded.function;
+    (bounds.max_threads, bounds.cluster, bounds.static_shared) =
+        (compiled.max_threads, compiled.cluster, compiled.static_shared);
+    if compiled.local_bytes > 0 {
+        facts.obstacle.get_or_insert(Obstacle::LocalMemory { bytes: compiled.local_bytes });
+    }
+    // Where the two signatures agree, ours is kept, since it has the types' names.
+    let place = |param: &Param| (param.offset, param.size);
+    match &compiled.params {
+        Some(params) if !params.iter().map(place).eq(facts.params.iter().map(place)) => facts.params = params.clone(),
+        Some(_) => {}
+        // An old driver does not say, so the kernel has no signature unless its code could be read.
+        None => drop(module.code.facts.as_ref().map_err(Error::clone)?),
+    }
+    Ok(())
+}

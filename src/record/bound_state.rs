@@ -1,0 +1,75 @@
+//! The state that a recording's commands have set, which each new piece has to be given again.
+
+use std::sync::Arc;
+
+use cuvee_ffi::commands::Command;
+
+use super::{
+    call::Call,
+    retired::{Hold, Retired},
+    state_log::{Key, StateLog},
+};
+use crate::{chain::Copier, next::Piece};
+
+#[derive(Default)]
+pub struct BoundState {
+    log: StateLog,
+    /// The current piece has not been given the logged state yet.
+    needs_replay: bool,
+    /// Names something that was recorded, and whose effect a cut would lose.
+    unreplayable: Option<String>,
+    /// Keeps the layouts and templates that the log names.
+    hold: Option<Hold>,
+}
+
+impl BoundState {
+    #[inline]
+    pub fn log<F: Call + 'static>(
+        &mut self,
+        retired: &Arc<Retired>,
+        keys: impl Iterator<Item = Key> + Clone,
+        keep: impl FnOnce(&Copier) -> F,
+    ) {
+        self.hold.get_or_insert_with(|| retired.hold());
+        if let Some(unknown) = self.log.add(keys, keep) {
+            let struct_type = unknown.as_raw();
+            self.forbid_cuts(format!("a state command with the struct {struct_type}, which is newer than this Cuvee"));
+        }
+    }
+
+    pub fn forget(&mut self, command: Command) {
+        self.log.forget(command);
+    }
+
+    /// `cause` ends the sentence "it cannot be cut after".
+    #[cold]
+    pub fn forbid_cuts(&mut self, cause: String) {
+        self.unreplayable.get_or_insert(cause);
+    }
+
+    pub fn unreplayable(&self) -> Option<&str> {
+        self.unreplayable.as_deref()
+    }
+
+    /// A new piece has begun, with no state. Replaying waits for its first command, since it may get none.
+    pub fn invalidate(&mut self) {
+        self.needs_replay = true;
+    }
+
+    #[inline]
+    pub fn needs_replay(&self) -> bool {
+        self.needs_replay
+    }
+
+    /// Gives the piece the logged state, if it lacks it.
+    pub fn restore(&mut self, piece: Piece) {
+        if std::mem::take(&mut self.needs_replay) {
+            self.log.replay(&piece.next.commands, piece.handle());
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.log.clear();
+        (self.needs_replay, self.unreplayable, self.hold) = (false, None, None);
+    }
+}

@@ -1,0 +1,51 @@
+//! A finished recording: what its submission, or its execution in another buffer, has to do beside running its pieces.
+
+use std::sync::Arc;
+
+use ash::vk;
+
+use super::passes::Passes;
+use crate::{
+    error::Error,
+    query::{self, StagedCopy},
+    side::cuda,
+};
+
+#[derive(Default)]
+pub struct Finished {
+    pub cuts: Vec<Cut>,
+    pub query_events: Vec<query::Event>,
+    pub timestamps: Vec<Arc<query::Timestamps>>,
+    /// How it leaves the render pass, and the launches that still wait for the end of that.
+    pub(super) passes: Passes,
+    /// The first error of any command.
+    pub(super) error: Option<Error>,
+}
+
+pub struct Cut {
+    pub work: Work,
+    /// In a primary buffer, a piece that goes before the next one, but only if the work was done.
+    pub after_work: Option<vk::CommandBuffer>,
+    pub next_piece: vk::CommandBuffer,
+}
+
+/// What happens between two pieces.
+#[derive(Clone)]
+pub enum Work {
+    Kernels(Arc<cuda::Run>),
+    /// The host adds up the parts of queries, if there are any.
+    QueryResults(Arc<StagedCopy>),
+    /// In a secondary buffer only: a pass that began in another buffer has ended, so its launches can run here.
+    PassEnd,
+}
+
+impl Work {
+    /// Whether this submission has to leave the queue for it.
+    pub fn needs_hop(&self) -> bool {
+        match self {
+            Self::Kernels(_) => true,
+            Self::QueryResults(staged) => staged.has_parts(),
+            Self::PassEnd => false,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Render passes and video scopes, inside which a command buffer cannot be cut. Launches in one wait for its end.
+
+use cuvee_ffi::commands::Commands;
+
+use super::{Recording, Work, call::Call, pending::Routed};
+use crate::{
+    chain::Copier,
+    error::Error,
+    launch::{Launch, Launches},
+    next::full_barrier,
+    profile::Side,
+};
+
+#[derive(Clone, Copy, Default)]
+pub struct PassFlags {
+    pub resumes: bool,
+    pub suspends: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Pass {
+    #[default]
+    Outside,
+    Inside {
+        suspends: bool,
+    },
+    /// Nothing may be recorded until the pass resumes.
+    Suspended,
+}
+
+/// A secondary buffer's dealings with a pass that was suspended before it, and whose launches are waiting elsewhere.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Resumed {
+    #[default]
+    None,
+    Open,
+    /// The pass has ended, and there is a cut at that point.
+    EndedAtCut,
+    /// The pass has ended where no cut was possible.
+    EndedWithoutCut,
+}
+
+#[derive(Default)]
+pub struct Passes {
+    pub now: Pass,
+    /// Whether any command has begun or ended a pass.
+    pub has_changed: bool,
+    pub resumed: Resumed,
+    /// Launches from inside the pass.
+    pub deferred: Launches<Routed>,
+}
+
+impl Passes {
+    pub fn start(&mut self, continues_pass: bool) {
+        self.now = if continues_pass { Pass::Inside { suspends: false } } else { Pass::Outside };
+    }
+}
+
+impl Recording {
+    pub fn begin_pass(&mut self, PassFlags { resumes, suspends }: PassFlags, call: impl Call) {
+        self.action(call);
+        if resumes && self.pieces.is_secondary() && !self.passes.has_changed {
+            self.passes.resumed = Resumed::Open;
+        }
+        self.set_pass(Pass::Inside { suspends });
+    }
+
+    pub fn end_pass(&mut self, call: impl Call) {
+        self.action(call);
+        let suspends = self.passes.now == (Pass::Inside { suspends: true });
+        self.set_pass(if suspends { Pass::Suspended } else { Pass::Outside });
+    }
+
+    pub(super) fn set_pass(&mut self, pass: Pass) {
+        (self.passes.now, self.passes.has_changed) = (pass, true);
+        if pass != Pass::Outside {
+            return;
+        }
+        if self.passes.resumed == Resumed::Open {
+            self.passes.resumed = Resumed::EndedWithoutCut;
+            if self.logs_state && self.state.unreplayable().is_none() {
+                self.passes.resumed = Resumed::EndedAtCut;
+                self.cut(Work::PassEnd);
+            }
+        }
+        if !self.passes.deferred.is_empty() {
+            self.release_deferred();
+        }
+    }
+
+    pub(super) fn launch_in_pass(&mut self, launch: Launch<Routed>, arguments: &[u8]) {
+        // A pass that suspends may never end in this buffer, and the driver can launch inside it.
+        let goes_inside = self.passes.now == (Pass::Inside { suspends: true })
+            && launch.kernel.sides.contains(Side::Native)
+            && self.passes.deferred.is_empty()
+            && !self.scopes.has_condition();
+        if !goes_inside {
+            return self.passes.deferred.push(launch, arguments);
+        }
+        let kernel = &launch.kernel.kernel;
+        let launched = kernel.launch_natively(self.current_piece(), launch.geometry, arguments);
+        self.fail_if(launched, format_args!("launch of `{}`", kernel.name()));
+    }
+
+    /// The launches from inside a pass run after it, each wholly ordered, since its barriers stay behind in it.
+    fn release_deferred(&mut self) {
+        // SAFETY: a pending run is recorded outside any pass.
+        let barrier = |_: &Copier| |commands: &Commands, piece| unsafe { full_barrier(commands, piece) };
+        for (launch, arguments) in std::mem::take(&mut self.passes.deferred).iter() {
+            self.pending.add_barrier(false, barrier);
+            self.add_pending(launch.clone(), arguments);
+        }
+        self.pending.add_barrier(false, barrier);
+    }
+
+    /// At the end of a recording, only a secondary buffer inside a pass may leave launches for another buffer to run.
+    pub(super) fn check_deferred_launches(&mut self) {
+        if !self.pieces.continues_pass() {
+            self.refuse_deferred("which is in another command buffer");
+        }
+    }
+
+    /// `why` ends a sentence about the end of the pass.
+    pub(super) fn refuse_deferred(&mut self, why: &str) {
+        let first = self.passes.deferred.iter().next().map(|(launch, _)| launch.kernel.kernel.name().to_owned());
+        if let Some(name) = first {
+            let message = format!("launch of `{name}`: it must wait for the end of its suspended render pass, {why}");
+            self.fail(Error::refused(message));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The run that is being gathered: launches, and the barriers between them. Its side depends on its length, which is
+//! known only at the next command of another kind.
+
+use std::sync::Arc;
+
+use super::call::{Call, KeptCalls};
+use crate::{
+    chain::Copier,
+    error::Result,
+    kernel::Kernel,
+    launch::{Launch, Launches},
+    next::Piece,
+    profile::SideSet,
+};
+
+/// A kernel, with the sides that can run one launch of it.
+#[derive(Clone)]
+pub struct Routed {
+    pub kernel: Arc<Kernel>,
+    pub sides: SideSet,
+}
+
+pub struct Barrier {
+    /// It only orders memory accesses: no layout or ownership transfer, and nothing chained.
+    pub is_plain: bool,
+    pub reaches_host: bool,
+}
+
+#[derive(Default)]
+pub struct PendingRun {
+    /// Those that every launch allows. It is empty only while there is no launch.
+    sides: SideSet,
+    launches: Launches<Routed>,
+    /// Each with the number of launches before it. A cut makes them unnecessary.
+    barriers: KeptCalls<usize>,
+    dependent_steps: usize,
+    reaches_host: bool,
+}
+
+impl PendingRun {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.sides.is_empty()
+    }
+
+    #[inline]
+    pub fn sides(&self) -> SideSet {
+        self.sides
+    }
+
+    pub fn launches(&self) -> &Launches<Routed> {
+        &self.launches
+    }
+
+    pub fn dependent_steps(&self) -> usize {
+        self.dependent_steps
+    }
+
+    /// Whether one of its barriers makes writes visible to the host.
+    pub fn reaches_host(&self) -> bool {
+        self.reaches_host
+    }
+
+    /// Whether some side would be left for the run with this launch in it.
+    pub fn accepts(&self, launch: &Launch<Routed>) -> bool {
+        self.is_empty() || !(self.sides & launch.kernel.sides).is_empty()
+    }
+
+    pub fn add_launch(&mut self, mut launch: Launch<Routed>, arguments: &[u8]) {
+        launch.after_barrier = self.barriers.last_tag() == Some(self.launches.len());
+        self.dependent_steps += usize::from(launch.after_barrier);
+        self.sides = if self.is_empty() { launch.kernel.sides } else { self.sides & launch.kernel.sides };
+        self.launches.push(launch, arguments);
+    }
+
+    #[inline]
+    pub fn add_barrier<F: Call + 'static>(&mut self, reaches_host: bool, keep: impl FnOnce(&Copier) -> F) {
+        self.reaches_host |= reaches_host;
+        self.barriers.push(self.launches.len(), keep);
+    }
+
+    /// Records the barriers, and has `record` record each launch in its place among them.
+    pub fn record_inline(
+        &self,
+        piece: Piece,
+        mut record: impl FnMut(usize, &Launch<Routed>, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut barriers = self.barriers.iter().peekable();
+        for (index, (launch, arguments)) in self.launches.iter().enumerate() {
+            while let Some((_, barrier)) = barriers.next_if(|&(before, _)| before <= index) {
+                barrier(piece);
+            }
+            record(index, launch, arguments)?;
+        }
+        barriers.for_each(|(_, barrier)| barrier(piece));
+        Ok(())
+    }
+
+    pub fn clear(&mut self) {
+        self.launches.clear();
+        self.barriers.clear();
+        (self.sides, self.dependent_steps, self.reaches_host) = Default::default();
+    }
+}

@@ -1,0 +1,169 @@
+//! Compiling and loading modules, and what the driver knows of their kernels.
+
+use std::{
+    ffi::{CStr, c_void},
+    ptr, slice,
+    sync::Arc,
+};
+
+use cudarc::driver::sys::{
+    CUfunc_st, CUfunction_attribute::*, CUjit_option, CUjitInputType, CUmod_st, CUresult::CUDA_ERROR_INVALID_VALUE,
+};
+use cuvee_binary::{Image as ModuleBinary, Param};
+
+use super::{
+    Context, Stream,
+    table::{self, CudaError, Raw, output},
+};
+use crate::error::{Context as _, Error, Result};
+
+pub struct Module {
+    context: Arc<Context>,
+    raw: Raw<CUmod_st>,
+}
+
+/// A kernel. It is valid while its module is loaded.
+pub struct Function {
+    pub(super) raw: Raw<CUfunc_st>,
+    /// `None` on drivers older than CUDA 12.4.
+    pub params: Option<Vec<Param>>,
+    pub static_shared: u32,
+    pub max_threads: u32,
+    /// For each thread, with its stack and spilled registers.
+    pub local_bytes: u32,
+    /// The size of the kernel's clusters, in blocks. It is all ones for an ordinary kernel.
+    pub cluster: [u32; 3],
+}
+
+impl Module {
+    /// Compiles PTX to a cubin for the context's device.
+    pub fn compile(context: &Context, ptx: &str) -> Result<Vec<u8>> {
+        let api = context.enter()?;
+        let text = [ptx.as_bytes(), &[0]].concat();
+        let mut log = Log::new();
+        // SAFETY: the options and the text outlive the link state, and the cubin is copied before that is destroyed.
+        let cubin = unsafe {
+            let state =
+                output(|state| api.cuLinkCreate_v2(2, log.options.as_mut_ptr(), log.values.as_mut_ptr(), state))?;
+            let (mut cubin, mut size) = (ptr::null(), 0);
+            let (kind, data) = (CUjitInputType::CU_JIT_INPUT_PTX, text.as_ptr().cast());
+            let linked = api
+                .cuLinkAddData_v2(
+                    state,
+                    kind,
+                    data,
+                    text.len(),
+                    c"module".as_ptr(),
+                    0,
+                    ptr::null_mut(),
+                    ptr::null_mut(),
+                )
+                .and_then(|()| api.cuLinkComplete(state, &mut cubin, &mut size))
+                .map(|()| slice::from_raw_parts(cubin, size).to_vec());
+            let _ = api.cuLinkDestroy(state);
+            linked
+        };
+        cubin.map_err(|error| log.explain(error))
+    }
+
+    pub fn load(context: &Arc<Context>, binary: &ModuleBinary) -> Result<Self> {
+        let api = context.enter()?;
+        // The driver wants a NUL after PTX, and reads the headers of the other kinds in place, as aligned words.
+        let bytes = binary.bytes();
+        let mut words = vec![0u64; bytes.len() / 8 + 1];
+        let mut log = Log::new();
+        // SAFETY: `words` is longer than `bytes`. A `ModuleBinary` has no extent outside its bytes, and the log is live.
+        let raw = unsafe {
+            ptr::copy_nonoverlapping(bytes.as_ptr(), words.as_mut_ptr().cast(), bytes.len());
+            let (options, values) = (log.options.as_mut_ptr(), log.values.as_mut_ptr());
+            output(|module| api.cuModuleLoadDataEx(module, words.as_ptr().cast(), 2, options, values))
+        };
+        Ok(Self { context: context.clone(), raw: Raw(raw.map_err(|error| log.explain(error))?) })
+    }
+
+    /// Gives a `.u64` variable its value, before any of the module's kernels has run.
+    pub fn set_variable(&mut self, name: &CStr, value: u64, stream: &Stream) -> Result<()> {
+        let (api, mut size) = (self.context.enter()?, 0);
+        // SAFETY: the module is loaded.
+        let address = output(|out| unsafe { api.cuModuleGetGlobal_v2(out, &mut size, self.raw.0, name.as_ptr()) })?;
+        assert_eq!(size, size_of_val(&value));
+        // SAFETY: the range is the variable's.
+        unsafe { stream.write(address, &value.to_le_bytes()) }
+    }
+
+    pub fn function(&self, name: &CStr) -> Result<Function> {
+        let api = self.context.enter()?;
+        // SAFETY: the module is loaded.
+        let raw = output(|function| unsafe { api.cuModuleGetFunction(function, self.raw.0, name.as_ptr()) })
+            .context(format_args!("finding the kernel `{}`", name.to_string_lossy()))?;
+        // SAFETY: the function is valid, and the call writes one integer.
+        let get =
+            |attribute| output(|value| unsafe { api.cuFuncGetAttribute(value, attribute, raw) }).map(|n| n as u32);
+
+        // A launch may take more than 48 KiB only after this.
+        let static_shared = get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+        let dynamic = self.context.device.limits.shared.saturating_sub(static_shared);
+        // SAFETY: the function is valid.
+        unsafe { api.cuFuncSetAttribute(raw, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic as i32) }?;
+
+        let cluster = [
+            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
+            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
+            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
+        ];
+        let raw = Raw(raw);
+        Ok(Function {
+            params: params(&api, &raw),
+            static_shared,
+            max_threads: get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+            local_bytes: get(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
+            cluster: cluster.map(|attribute| get(attribute).unwrap_or(0).max(1)),
+            raw,
+        })
+    }
+}
+
+fn params(api: &table::Table, function: &Raw<CUfunc_st>) -> Option<Vec<Param>> {
+    let mut params = Vec::new();
+    loop {
+        let (mut offset, mut size) = (0, 0);
+        // SAFETY: the function is valid, and the call writes two sizes.
+        match unsafe { api.cuFuncGetParamInfo(function.0, params.len(), &mut offset, &mut size) } {
+            Ok(()) => params.push(Param { offset: offset as u32, size: size as u32, align: 1, type_name: None }),
+            // This is how the driver says that the list has ended.
+            Err(error) if error.is(CUDA_ERROR_INVALID_VALUE) => return Some(params),
+            Err(_) => return None,
+        }
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: the module is loaded, and its functions are not used after this.
+        self.context.release(|api| unsafe { api.cuModuleUnload(self.raw.0) });
+    }
+}
+
+/// The options that make the compiler write its errors into a buffer.
+struct Log {
+    text: Vec<u8>,
+    options: [CUjit_option; 2],
+    values: [*mut c_void; 2],
+}
+
+impl Log {
+    fn new() -> Self {
+        let mut text = vec![0u8; 16 << 10];
+        let values = [text.as_mut_ptr().cast(), ptr::without_provenance_mut(text.len() - 1)];
+        let options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        Self { text, options, values }
+    }
+
+    fn explain(&self, error: CudaError) -> Error {
+        let error = Error::from(error);
+        match CStr::from_bytes_until_nul(&self.text).unwrap_or_default().to_string_lossy().trim() {
+            "" => error,
+            text => Error::new(error.code(), format_args!("{text} ({error})")),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! The ways of running a kernel, one folder for each. No side uses another, and none decides what runs on it.
+
+pub mod cuda;
+pub mod native;
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+use self::{cuda::CudaSide, native::NativeSide};
+use crate::{
+    error::{Error, Result},
+    profile::Profile,
+};
+
+/// One device's sides, as its profile has them.
+pub struct Sides {
+    pub profile: Profile,
+    pub native: Option<NativeSide>,
+    pub cuda: Option<Arc<CudaSide>>,
+    /// Some kernel can run only at a cut, so any command buffer may come to be cut.
+    pub has_kernel_that_cuts: AtomicBool,
+}
+
+impl Sides {
+    pub fn native(&self) -> Result<&NativeSide> {
+        self.native.as_ref().ok_or_else(|| Error::refused("the device does not use the Vulkan driver's own launches"))
+    }
+
+    pub fn cuda(&self) -> Result<&Arc<CudaSide>> {
+        self.cuda.as_ref().ok_or_else(|| Error::refused("the device has no CUDA driver"))
+    }
+}
