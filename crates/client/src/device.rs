@@ -14,7 +14,7 @@ use crate::{Adapter, Api, Commands, Queue};
 /// What to ask of a new device.
 ///
 /// Buffer addresses and timeline semaphores are always enabled, and so are `synchronization2`, dynamic rendering,
-/// private data and host query reset where the device has them.
+/// private data, `maintenance4` and host query reset where the device has them.
 #[derive(Clone, Debug, Default)]
 pub struct DeviceOptions {
     /// The extension that launches kernels, if any.
@@ -79,6 +79,7 @@ impl Adapter {
         let mut v13 = vk::PhysicalDeviceVulkan13Features::default()
             .synchronization2(true)
             .dynamic_rendering(true)
+            .maintenance4(true)
             .private_data(true);
         let mut launch = vk::PhysicalDeviceCudaKernelLaunchFeaturesNV::default().cuda_kernel_launch_features(true);
         let mut info = vk::DeviceCreateInfo::default()

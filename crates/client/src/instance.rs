@@ -35,6 +35,8 @@ fn open_loader() -> Result<(ash::Entry, libloading::Library)> {
 #[derive(Clone, Debug)]
 pub struct InstanceOptions {
     pub api_version: u32,
+    /// The engine's name, by which layers and drivers know DXVK and its like.
+    pub engine: Option<&'static CStr>,
     pub layers: Vec<CString>,
     pub extensions: Vec<&'static CStr>,
     /// Names and values of Cuvee's settings, to pass by `VK_EXT_layer_settings`.
@@ -47,6 +49,7 @@ impl Default for InstanceOptions {
     fn default() -> Self {
         Self {
             api_version: vk::API_VERSION_1_3,
+            engine: None,
             layers: Vec::new(),
             extensions: Vec::new(),
             settings: Vec::new(),
@@ -78,6 +81,7 @@ impl Instance {
             extensions.push(ext::debug_utils::NAME.as_ptr());
         }
         let application = vk::ApplicationInfo::default().application_name(c"cuvee").api_version(options.api_version);
+        let application = options.engine.map_or(application, |engine| application.engine_name(engine));
         let mut messenger_info = options.messages.messenger_info();
         let mut info = vk::InstanceCreateInfo::default()
             .application_info(&application)

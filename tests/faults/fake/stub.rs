@@ -39,14 +39,18 @@ pub fn load(path: &Path, machine: Machine) -> Result<()> {
     Ok(())
 }
 
-/// Every word of the layer's CUDA code that looks like a driver function, so that new ones need no entry here.
+/// Every word of the layer's code that looks like a driver function, so that new ones need no entry here.
 fn functions_that_the_layer_names() -> Result<BTreeSet<String>> {
     let is_function = |word: &&str| {
         word.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase) || rest.starts_with("veeSoft"))
     };
-    let mut names = BTreeSet::new();
-    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/cuda"))? {
-        let text = fs::read_to_string(entry?.path())?;
+    let (mut names, mut paths) = (BTreeSet::new(), vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("src")]);
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            paths.extend(fs::read_dir(path)?.flatten().map(|entry| entry.path()));
+            continue;
+        }
+        let text = fs::read_to_string(path)?;
         names.extend(text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(is_function).map(str::to_owned));
     }
     Ok(names)

@@ -60,16 +60,18 @@ impl Launcher {
         }
     }
 
-    pub fn create_module(&self, data: &[u8]) -> VkResult<u64> {
+    /// # Safety
+    /// `p_next` is null or a valid chain.
+    pub unsafe fn create_module(&self, data: &[u8], p_next: *const c_void) -> VkResult<u64> {
         match self {
             Self::Nv(nv) => {
-                let info = vk::CudaModuleCreateInfoNV::default().data(data);
-                // SAFETY: `info` describes a live slice.
+                let info = vk::CudaModuleCreateInfoNV { p_next, ..Default::default() }.data(data);
+                // SAFETY: `info` describes a live slice, and the caller vouches for its chain.
                 created(|out| unsafe { (nv.fp().create_cuda_module_nv)(nv.device(), &info, null(), out) })
             }
             Self::Nvx(nvx) => {
-                let info = vk::CuModuleCreateInfoNVX::default().data(data);
-                // SAFETY: `info` describes a live slice.
+                let info = vk::CuModuleCreateInfoNVX { p_next, ..Default::default() }.data(data);
+                // SAFETY: `info` describes a live slice, and the caller vouches for its chain.
                 created(|out| unsafe { (nvx.fp().create_cu_module_nvx)(nvx.device(), &info, null(), out) })
             }
         }

@@ -3,7 +3,7 @@
 mod args;
 mod launcher;
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_void};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -125,8 +125,18 @@ pub struct Function {
 impl Device {
     /// Loads PTX, a cubin, a fatbin or a cache blob. The bytes are passed as they are.
     pub fn module(&self, data: &[u8]) -> Result<Module> {
+        // SAFETY: the chain is empty.
+        unsafe { self.module_with(data, std::ptr::null()) }
+    }
+
+    /// Like `module`, with further structs for the create info.
+    ///
+    /// # Safety
+    /// `chain` is null or a valid `pNext` chain.
+    pub unsafe fn module_with(&self, data: &[u8], chain: *const c_void) -> Result<Module> {
         let launcher = self.launcher()?.clone();
-        let handle = self.call("creating a module", || launcher.create_module(data))?;
+        // SAFETY: this is the caller's promise.
+        let handle = self.call("creating a module", || unsafe { launcher.create_module(data, chain) })?;
         Ok(Module(Arc::new(LoadedModule { device: self.clone(), launcher, handle })))
     }
 }
