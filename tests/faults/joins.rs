@@ -1,14 +1,17 @@
 //! How a queue is joined to CUDA: exported semaphores, the host relay, and the watch for faults.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use ash::khr::external_fence_fd;
 use cudarc::driver::sys::CUresult;
-use cuvee_client::{Batch, vk};
+use cuvee_client::{Api, Batch, DeviceOptions, Fence, Queue, vk};
 
 use crate::fake::journal::{self, Fault};
 use crate::fake::{self, Machine, vulkan};
-use crate::rig::{PATIENCE, Rig, calls_among, expect_error};
+use crate::rig::{self, PATIENCE, Rig, Waiter, calls_among, expect_error};
 
 crate::tests! {
     a_hop_is_enqueued_between_its_two_pieces_by_the_programs_thread: Machine::GPU,
@@ -18,6 +21,8 @@ crate::tests! {
     cuda_may_wait_for_a_signal_that_has_been_submitted: Machine::GPU,
     a_signal_whose_submission_failed_does_not_count_as_sent: Machine::GPU,
     a_kernel_that_prints_goes_by_the_relay: Machine::GPU,
+    a_fence_is_exported_only_after_its_relay: Machine::GPU,
+    a_later_submissions_fence_is_exported_only_after_the_relay: Machine::GPU,
     a_busy_stream_never_gets_more_than_its_queue_holds: Machine::GPU,
     a_fault_behind_exported_semaphores_releases_the_queue: Machine::GPU,
     a_device_that_vulkan_loses_leaves_cuda_waiting_for_nothing: Machine::GPU,
@@ -126,6 +131,42 @@ fn a_kernel_that_prints_goes_by_the_relay() -> Result<()> {
         ["cuLaunchKernel", "cuStreamSynchronize"]
     );
     rig.cells.expect(1)
+}
+
+/// A sync file must not depend on a signal that the host has yet to send. The program knows of none here.
+fn export_fence_after(submit: impl FnOnce(&Queue, Batch, &Fence) -> Result<()>) -> Result<()> {
+    fake::set("CUVEE_JOIN", "relay");
+    let device = rig::adapter()?.open(&DeviceOptions::new(Api::Nv).extension(external_fence_fd::NAME))?;
+    let kind = vk::ExternalFenceHandleTypeFlags::SYNC_FD;
+    let mut export = vk::ExportFenceCreateInfo::default().handle_types(kind);
+    let info = vk::FenceCreateInfo::default().push_next(&mut export);
+    // SAFETY: the extension for this handle type is enabled.
+    let fence = device.own("vkCreateFence", || unsafe { device.create_fence(&info, None) })?;
+    let waiter = Waiter::new(&device)?;
+    submit(&device.queue(), Batch::of(&waiter.commands), &fence)?;
+
+    let (release, fences) = (waiter.releaser(), external_fence_fd::Device::new(&device.adapter().instance, &device));
+    thread::scope(|scope| {
+        // An export that does not wait has gone down long before this ends. One that waits passes however long it is.
+        scope.spawn(move || {
+            thread::sleep(Duration::from_millis(300));
+            release();
+        });
+        // SAFETY: the fence is exportable, and its signal has been submitted.
+        unsafe { fences.get_fence_fd(&vk::FenceGetFdInfoKHR::default().fence(*fence).handle_type(kind)) }
+    })?;
+    fence.wait(PATIENCE)?;
+    let calls = calls_among(&["vkSignalSemaphore", "vkGetFenceFd"]);
+    ensure!(calls == ["vkSignalSemaphore", "vkGetFenceFd"], "the driver got {calls:?}");
+    Ok(())
+}
+
+fn a_fence_is_exported_only_after_its_relay() -> Result<()> {
+    export_fence_after(|queue, batch, fence| queue.submit(&[batch], Some(fence)))
+}
+
+fn a_later_submissions_fence_is_exported_only_after_the_relay() -> Result<()> {
+    export_fence_after(|queue, batch, fence| queue.submit2(&[batch], None).and(queue.submit2(&[], Some(fence))))
 }
 
 /// A call blocks while the queue of a real stream, with about 1,000 places, is full.

@@ -7,16 +7,33 @@ mod fake;
 #[allow(dead_code, reason = "these tests need no display")]
 #[path = "../harness/mod.rs"]
 mod harness;
+mod reporter;
 mod rig;
 
+mod allocators;
+mod chains;
+mod codes;
 mod conformance;
+mod graphs;
+mod imports;
 mod joins;
+mod lookups;
 mod memory;
+mod nesting;
+mod newer_commands;
+mod own_extensions;
+mod passes;
 mod passing;
+mod processes;
+mod queries;
+mod releases;
+mod resources;
 mod routing;
 mod startup;
+mod state;
 mod sweep;
 
+use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 use std::{env, thread};
@@ -26,7 +43,7 @@ use cuvee_client::{Instance, InstanceOptions};
 use cuvee_conform::CHILD_OPTION;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
-use crate::fake::{Fakes, Machine};
+use crate::fake::{Fakes, Machine, Software};
 
 pub struct Test {
     name: &'static str,
@@ -34,32 +51,77 @@ pub struct Test {
     body: fn() -> Result<()>,
 }
 
-/// Lists a file's tests, each with the machine that it runs on.
-#[macro_export]
-macro_rules! tests {
-    ($($body:ident: $machine:expr,)*) => {
-        pub const TESTS: &[$crate::Test] = &[$(
-            $crate::Test { name: concat!(module_path!(), "::", stringify!($body)), machine: $machine, body: $body },
-        )*];
-    };
+impl Test {
+    fn name(&self) -> &'static str {
+        self.name.trim_start_matches("faults::")
+    }
 }
 
+/// Lists a file's tests, each with the machine that it runs on. `name = function` gives a function a further name.
+#[macro_export]
+macro_rules! tests {
+    ($($name:ident $(= $body:path)?: $machine:expr,)*) => {
+        pub const TESTS: &[$crate::Test] = &[$($crate::Test {
+            name: concat!(module_path!(), "::", stringify!($name)),
+            machine: $machine,
+            body: $crate::tests!(@first $($body,)? $name),
+        },)*];
+    };
+    (@first $first:path $(, $rest:path)?) => { $first };
+}
+
+const LISTS: [&[Test]; 21] = [
+    sweep::TESTS,
+    allocators::TESTS,
+    chains::TESTS,
+    codes::TESTS,
+    graphs::TESTS,
+    imports::TESTS,
+    joins::TESTS,
+    lookups::TESTS,
+    memory::TESTS,
+    nesting::TESTS,
+    newer_commands::TESTS,
+    own_extensions::TESTS,
+    passes::TESTS,
+    passing::TESTS,
+    processes::TESTS,
+    queries::TESTS,
+    releases::TESTS,
+    resources::TESTS,
+    routing::TESTS,
+    startup::TESTS,
+    state::TESTS,
+];
+
+/// The exit status of a test that cannot run here, and has printed why.
+const SKIPPED: i32 = 77;
+
 fn main() -> Result<ExitCode> {
-    let lists = [sweep::TESTS, startup::TESTS, memory::TESTS, joins::TESTS, routing::TESTS, passing::TESTS];
-    let mut tests = lists.into_iter().flatten().map(|test| (test.name.trim_start_matches("faults::"), test));
+    let mut tests = LISTS.into_iter().flatten();
     if let [_, option, job] = &env::args().collect::<Vec<_>>()[..]
         && option == CHILD_OPTION
     {
-        let Some((_, test)) = tests.find(|(name, _)| name == job) else { return conformance::serve(job) };
+        if let Some(program) = processes::programs::TESTS.iter().find(|program| program.name() == job) {
+            let _fakes = Fakes::install(program.machine)?;
+            return (program.body)().map(|()| ExitCode::SUCCESS);
+        }
+        let Some(test) = tests.find(|test| test.name() == job) else { return conformance::serve(job) };
         let _fakes = Fakes::install(test.machine)?;
-        return rig::checked(test.body).map(|()| ExitCode::SUCCESS);
+        return match rig::checked(test.body) {
+            Err(error) if error.is::<rig::Unavailable>() => {
+                println!("{error}");
+                Ok(ExitCode::from(SKIPPED as u8))
+            }
+            outcome => outcome.map(|()| ExitCode::SUCCESS),
+        };
     }
     let has_lavapipe = Instance::new(&InstanceOptions::default()).and_then(|it| it.adapter(Some(rig::DRIVER))).is_ok();
     let trial = |name: String, body: Box<dyn FnOnce() -> Result<Completion, Failed> + Send>| {
         let skip = || Ok(Completion::ignored_with("the fakes need lavapipe"));
         Trial::ignorable_test(name, move || if has_lavapipe { body() } else { skip() })
     };
-    let own = tests.map(|(name, _)| trial(name.into(), Box::new(|| run_in_child(name))));
+    let own = tests.map(|test| trial(test.name().into(), Box::new(|| run_in_child(test))));
     let cases = conformance::cases()
         .map(|case| trial(format!("conformance::{}", case.name()), Box::new(|| conformance::run(case))));
     Ok(libtest_mimic::run(&Arguments::from_args(), own.chain(cases).collect()).exit_code())
@@ -72,7 +134,10 @@ fn is_exhaustive() -> bool {
 
 /// This program again, without the user's settings.
 fn child() -> Command {
-    let mut command = Command::new(env::current_exe().unwrap_or_default());
+    without_settings(Command::new(env::current_exe().unwrap_or_default()))
+}
+
+fn without_settings(mut command: Command) -> Command {
     for variable in ["CUVEE_ROUTE", "CUVEE_CUDA_LIBRARY", "CUVEE_CUDA_DEVICE", "CUVEE_JOIN", "VK_INSTANCE_LAYERS"] {
         command.env_remove(variable);
     }
@@ -81,10 +146,24 @@ fn child() -> Command {
     command
 }
 
-fn run_in_child(name: &str) -> Result<Completion, Failed> {
-    let output = child().args([CHILD_OPTION, name]).output()?;
-    if output.status.success() {
-        return Ok(Completion::Completed);
+/// The same on loader 1.4 and lavapipe 26, or `None` unless they are installed. A test never downloads them.
+fn child_on_newest() -> Option<Command> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut command = Command::new(root.join("scripts/with-vulkan"));
+    command.args(["--loader", "1.4", "--driver", "lavapipe-26"]).arg(env::current_exe().unwrap_or_default());
+    root.join(".tools/vulkan/packages").exists().then(|| without_settings(command))
+}
+
+fn run_in_child(test: &Test) -> Result<Completion, Failed> {
+    let command = if test.machine.software == Software::Usual { Some(child()) } else { child_on_newest() };
+    let Some(mut command) = command else {
+        return Ok(Completion::ignored_with("it needs lavapipe 26 and Vulkan 1.4 from scripts/setup --tests"));
+    };
+    let output = command.args([CHILD_OPTION, test.name()]).output()?;
+    match output.status.code() {
+        Some(0) => return Ok(Completion::Completed),
+        Some(SKIPPED) => return Ok(Completion::ignored_with(String::from_utf8_lossy(&output.stdout).trim())),
+        _ => {}
     }
     let printed = String::from_utf8_lossy(&output.stderr);
     let lines: Vec<_> = printed.lines().collect();

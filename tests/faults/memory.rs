@@ -8,7 +8,7 @@ use cuvee_client::{Api, Batch, Buffer, DeviceOptions, Place, vk};
 use crate::eventually;
 use crate::fake::journal::{self, Fault};
 use crate::fake::{self, COPIES, Machine};
-use crate::rig::{self, Cells, PATIENCE, Rig, calls_among, expect_error};
+use crate::rig::{self, Cells, PATIENCE, Rig, calls_among, expect_error, expect_refusal};
 
 crate::tests! {
     memory_is_reserved_when_allocated_and_imported_for_the_first_kernel: Machine::GPU,
@@ -75,7 +75,7 @@ fn memory_that_cannot_be_exported_works_until_a_kernel_needs_it() -> Result<()> 
     let unshared = Cells::new(&rig.device)?;
     rig.device.run(|commands| unshared.transfer(commands, 0))?;
     unshared.expect(1)?;
-    expect_error(reach(&rig, &unshared), vk::Result::ERROR_INITIALIZATION_FAILED, &["cannot reach", "exportable"])?;
+    expect_refusal(reach(&rig, &unshared), &["cannot reach", "exportable"])?;
     rig.prove()
 }
 
@@ -133,7 +133,7 @@ fn memory_that_may_be_placed_is_never_rounded_up() -> Result<()> {
     let cells = Cells(memory.buffer(0, small.0.size())?);
     cells.reset()?;
     let rig = Rig { copy: module.function("copy")?, device, cells, module };
-    expect_error(reach(&rig, &small), vk::Result::ERROR_INITIALIZATION_FAILED, &["placed map", "multiple of 2 MiB"])?;
+    expect_refusal(reach(&rig, &small), &["placed map", "multiple of 2 MiB"])?;
     rig.prove()
 }
 

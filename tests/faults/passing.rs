@@ -8,7 +8,7 @@ use cuvee_client::{Api, Commands, DeviceOptions};
 
 use crate::fake::vulkan::{self, NEW_COMMAND, NEW_COMMAND_CALLS, NewCommand};
 use crate::fake::{Machine, in_band_launches, journal};
-use crate::rig::{self, Cells, Rig, calls_among, expect_error};
+use crate::rig::{self, Cells, Rig, calls_among, expect_refusal};
 
 crate::tests! {
     a_device_with_no_launch_extension_gets_the_next_layers_functions: Machine::GPU_NVX,
@@ -91,7 +91,7 @@ fn a_cut_after_a_new_command_is_an_error_that_names_it() -> Result<()> {
         record_new_command(commands);
         rig.cells.chain(commands, &rig.copy, 0..1);
     });
-    expect_error(recorded, vk::Result::ERROR_INITIALIZATION_FAILED, &[NEW_COMMAND.to_str()?])?;
+    expect_refusal(recorded, &[NEW_COMMAND.to_str()?])?;
     assert_eq!(*NEW_COMMAND_CALLS.lock(), [(commands.handle().as_raw() as usize, INTEGERS, FLOATS)]);
 
     commands.record(flags, |commands| rig.cells.chain(commands, &rig.copy, 0..1))?;

@@ -3,38 +3,54 @@
 //! Its kernels copy a word from one cell of a buffer to the next, so the word gets to the end of a chain of launches
 //! only if they all ran, and in order.
 
-use std::fs;
+use std::ffi::{CStr, c_void};
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
+use std::{fs, mem};
 
 use anyhow::{Context, Result, bail, ensure};
 use cuvee_client::{
-    Adapter, Api, Args, Buffer, Commands, Device, DeviceOptions, Function, Instance, InstanceOptions, LAYER_NAME,
-    Module, Place, Shape, args, result_of, vk,
+    Adapter, Api, Args, Batch, Buffer, Commands, Device, DeviceOptions, Fence, Function, Instance, InstanceOptions,
+    LAYER_NAME, Messages, Module, Place, Shape, args, result_of, vk,
 };
+use cuvee_conform::VALIDATION_LAYER;
 
-use crate::eventually;
-use crate::fake::{self, COPIES, journal};
+use crate::fake::{self, COPIES, Software, journal};
+use crate::{codes, eventually};
 
 pub const DRIVER: &str = "llvmpipe";
 pub const ONE_THREAD: Shape = Shape { grid: [1; 3], block: [1; 3], shared_bytes: 0 };
 /// Longer than anything here takes on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(15);
-/// A file for the trace, which stays open for the life of the process and so is not counted as a leak.
+/// A file for a trace that nobody reads.
 pub const NOWHERE: &str = "/dev/null";
 
 const CELLS: usize = 2048;
-const WORD: u32 = 0x00c0_ffee;
+pub const WORD: u32 = 0x00c0_ffee;
 
-/// Runs `body`, and fails if it hangs, breaks a rule of the fakes, or leaves an object, a descriptor or a thread.
+/// What every instance of this process has been told.
+pub static MESSAGES: LazyLock<Arc<Messages>> = LazyLock::new(Arc::default);
+
+/// Why a test cannot run here. It is then skipped.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(pub String);
+
+/// Runs `body`, and fails if it hangs, breaks a rule of the fakes or of validation, or leaves an object, a descriptor or a thread.
 pub fn checked<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     // A hang ends the process. A run inside another one starts the clock again.
     // SAFETY: this only sets the process's timer.
     unsafe { libc::alarm(2 * PATIENCE.as_secs() as u32) };
     let before = descriptors();
     let result = body();
-    let complaints = journal::take_complaints();
+    let mut complaints = journal::take_complaints();
+    let invalid = MESSAGES.take().into_iter().filter(|message| message.is_error() && message.id.starts_with("VUID"));
+    complaints
+        .extend(invalid.map(|message| format!("{}: {}", message.id, message.text.lines().next().unwrap_or_default())));
+    complaints.dedup();
     if !complaints.is_empty() {
-        let complaint = complaints.join("; ");
+        let complaint = complaints.join("\n");
         return Err(result.err().unwrap_or_else(|| anyhow::anyhow!("the fakes complain")).context(complaint));
     }
     let result = result?;
@@ -43,9 +59,11 @@ pub fn checked<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     Ok(result)
 }
 
+/// How many files are open. A trace stays open for the life of the process, and is not counted.
 pub fn descriptors() -> usize {
+    let is_trace = |file: &Path| file == NOWHERE || file.extension().is_some_and(|it| it == "json");
     let open = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    open.filter(|entry| fs::read_link(entry.path()).is_ok_and(|file| file.as_os_str() != NOWHERE)).count()
+    open.filter(|entry| fs::read_link(entry.path()).is_ok_and(|file| !is_trace(&file))).count()
 }
 
 /// The threads of the layer and of softcuda.
@@ -57,9 +75,83 @@ pub fn our_threads() -> Vec<String> {
 
 /// lavapipe, behind the layer and the fake, in a new instance.
 pub fn adapter() -> Result<Adapter> {
-    let options = InstanceOptions { layers: vec![LAYER_NAME.into(), fake::LAYER.into()], ..Default::default() };
-    Instance::new(&options)?.adapter(Some(DRIVER))
+    adapter_for(Cuvee::With, InstanceOptions::default())
 }
+
+/// Whether the layer is loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cuvee {
+    With,
+    Without,
+}
+
+/// Like [`adapter`], for a program with its own version or engine.
+pub fn adapter_for(cuvee: Cuvee, options: InstanceOptions) -> Result<Adapter> {
+    let validation = (fake::machine().software == Software::Validated).then_some(VALIDATION_LAYER);
+    let layers = [(cuvee == Cuvee::With).then_some(LAYER_NAME), validation, Some(fake::LAYER)];
+    let layers = layers.into_iter().flatten().map(CStr::to_owned).collect();
+    Instance::new(&InstanceOptions { layers, messages: MESSAGES.clone(), ..options })?.adapter(Some(DRIVER))
+}
+
+/// Skips the test unless the driver has this extension.
+pub fn require_extension(adapter: &Adapter, name: &CStr) -> Result<()> {
+    ensure!(adapter.offers(name), Unavailable(format!("{} lacks {name:?}", adapter.name())));
+    Ok(())
+}
+
+/// Looks up a command that ash does not have.
+///
+/// # Safety
+/// `F` must be the command's function pointer type.
+pub unsafe fn command<F: Copy>(device: &Device, name: &CStr) -> Result<F> {
+    // SAFETY: the device is live.
+    let found = unsafe { device.adapter().instance.get_device_proc_addr(device.handle(), name.as_ptr()) };
+    // SAFETY: the caller vouches for the type.
+    found.map(|found| unsafe { mem::transmute_copy(&found) }).with_context(|| format!("the device has no {name:?}"))
+}
+
+/// A struct for a `pNext` chain that is newer than ash, or than any vk.xml.
+#[repr(C)]
+pub struct Chained {
+    pub tag: i32,
+    pub next: *const c_void,
+    /// Its members, of which the real struct may have fewer.
+    pub members: [u32; 4],
+}
+
+impl Chained {
+    /// A tag that no extension has.
+    pub const UNKNOWN: i32 = 1_999_999_000;
+
+    pub fn new(tag: i32, first_member: u32) -> Self {
+        Self { tag, next: std::ptr::null(), members: [first_member, 0, 0, 0] }
+    }
+
+    pub fn as_chain(&self) -> *const c_void {
+        std::ptr::from_ref(self).cast()
+    }
+
+    /// The tag and the first member of each struct that is chained to `info`, but for the loader's own.
+    ///
+    /// # Safety
+    /// `info` must be the address of a Vulkan struct with a valid chain.
+    pub unsafe fn behind(info: usize) -> Vec<(i32, u32)> {
+        let mut found = Vec::new();
+        // SAFETY: every Vulkan struct starts with a tag and a pointer, and those in a chain have a member after them.
+        unsafe {
+            let mut link = (*(info as *const Self)).next.cast::<Self>();
+            while !link.is_null() {
+                found.push(((*link).tag, (*link).members[0]));
+                link = (*link).next.cast();
+            }
+        }
+        found.retain(|&(tag, _)| tag != vk::StructureType::LOADER_DEVICE_CREATE_INFO.as_raw());
+        found
+    }
+}
+
+// SAFETY: the struct starts with a tag and a pointer, and a driver passes over one that it does not know.
+unsafe impl vk::ExtendsDeviceCreateInfo for Chained {}
 
 /// Checks that a call failed with this code, and that its message has all these parts.
 pub fn expect_error<T>(result: Result<T>, code: vk::Result, parts: &[&str]) -> Result<()> {
@@ -68,6 +160,14 @@ pub fn expect_error<T>(result: Result<T>, code: vk::Result, parts: &[&str]) -> R
     let is_right = result_of(&error) == Some(code) && parts.iter().all(|part| text.contains(part));
     ensure!(is_right, "expected {code:?} and {parts:?}, but got: {text}");
     Ok(())
+}
+
+/// Checks that a call failed with a code that its command may return, and that its message has all these parts.
+pub fn expect_refusal<T>(result: Result<T>, parts: &[&str]) -> Result<()> {
+    let Err(error) = result else { bail!("it succeeded, where a refusal with {parts:?} was expected") };
+    let text = format!("{error:#}");
+    ensure!(parts.iter().all(|part| text.contains(part)), "expected {parts:?}, but got: {text}");
+    codes::expect_listed(&error)
 }
 
 /// The calls since the journal was last taken, of those whose names start with one of `wanted`.
@@ -142,8 +242,15 @@ impl Rig {
     }
 
     pub fn on(adapter: &Adapter, api: Api) -> Result<Self> {
+        Self::with(adapter, &DeviceOptions::new(api))
+    }
+
+    pub fn with(adapter: &Adapter, options: &DeviceOptions) -> Result<Self> {
         let status = adapter.layer_status()?.context("the layer is not loaded")?;
-        let device = adapter.open(&DeviceOptions::new(api)).context(status.detail)?;
+        Self::of(adapter.open(options).context(status.detail)?)
+    }
+
+    pub fn of(device: Device) -> Result<Self> {
         let (cells, module) = (Cells::new(&device)?, device.module(COPIES.ptx.as_bytes())?);
         Ok(Self { copy: module.function("copy")?, device, cells, module })
     }
@@ -162,5 +269,46 @@ impl Rig {
     /// Checks that launches work.
     pub fn prove(&self) -> Result<()> {
         self.execute(&self.record_chain(2)?, 2)
+    }
+}
+
+/// A kernel that runs until it is released. Dropping it releases it, and waits for the device.
+pub struct Waiter {
+    /// Whether it has started, and whether it may end.
+    flags: Buffer,
+    pub commands: Commands,
+    pub fence: Fence,
+    _kernel: Function,
+}
+
+impl Waiter {
+    /// Records the launch.
+    pub fn new(device: &Device) -> Result<Self> {
+        let kernel = device.module(include_bytes!("kernels/waits.ptx"))?.function("wait_for_host")?;
+        let flags = device.buffer_from(&[0u32; 2], Place::Host)?;
+        let arguments = args![flags.address(), flags.address() + 4];
+        let commands = device.record(|commands| commands.launch(&kernel, ONE_THREAD, &arguments))?;
+        Ok(Self { flags, commands, fence: device.fence()?, _kernel: kernel })
+    }
+
+    /// Submits the launch, and returns once the kernel is running.
+    pub fn start(device: &Device) -> Result<Self> {
+        let waiter = Self::new(device)?;
+        device.queue().submit(&[Batch::of(&waiter.commands)], Some(&waiter.fence))?;
+        ensure!(eventually(|| waiter.flags.read::<u32>().is_ok_and(|flags| flags[0] == 1)), "the kernel did not start");
+        Ok(waiter)
+    }
+
+    /// A function that lets the kernel end. Any thread may call it.
+    pub fn releaser(&self) -> impl Fn() + Send + Sync + use<'_> {
+        let flags = &self.flags;
+        move || flags.write(&[1u32; 2]).expect("the buffer is mapped, and has two words")
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.releaser()();
+        let _ = self.commands.device().wait_idle();
     }
 }

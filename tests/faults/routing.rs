@@ -5,11 +5,11 @@ use cudarc::driver::sys::CUresult;
 use cuvee_client::{Api, Function, Route, Shape, vk};
 
 use crate::fake::{self, COPIES, COUNTED, Machine, in_band_launches, journal};
-use crate::rig::{self, ONE_THREAD, Rig, calls_among, expect_error};
+use crate::rig::{self, ONE_THREAD, Rig, calls_among, expect_error, expect_refusal};
 
 crate::tests! {
-    a_plain_launch_reaches_the_drivers_nvx_path_intact: Machine::GPU_NVX,
-    a_plain_launch_reaches_the_drivers_nv_path_intact: Machine::GPU_NV,
+    a_plain_launch_reaches_the_drivers_nvx_path_intact = a_plain_launch_stays_in_band: Machine::GPU_NVX,
+    a_plain_launch_reaches_the_drivers_nv_path_intact = a_plain_launch_stays_in_band: Machine::GPU_NV,
     a_native_program_runs_though_cuda_gives_no_context: Machine::GPU_NVX,
     kernels_that_are_not_plain_go_to_cuda: Machine::GPU_NVX,
     kernels_that_are_not_plain_are_refused_on_the_inband_route: Machine::GPU_NVX,
@@ -24,11 +24,6 @@ crate::tests! {
     a_buffer_recorded_again_in_the_same_shape_updates_its_graph: Machine::GPU,
     a_buffer_recorded_again_in_another_shape_gets_another_graph: Machine::GPU,
 }
-
-use {
-    a_plain_launch_stays_in_band as a_plain_launch_reaches_the_drivers_nvx_path_intact,
-    a_plain_launch_stays_in_band as a_plain_launch_reaches_the_drivers_nv_path_intact,
-};
 
 /// Each with what a message calls its obstacle.
 const NOT_PLAIN: [(&str, &str); 3] =
@@ -107,14 +102,10 @@ fn kernels_that_are_not_plain_are_refused_on_the_inband_route() -> Result<()> {
     for form in forms(&rig)? {
         let module = rig.device.module(&form)?;
         for (name, obstacle) in NOT_PLAIN {
-            expect_error(
-                run_one(&rig, &module.function(name)?, ONE_THREAD),
-                REFUSED,
-                &[name, obstacle, "CUVEE_ROUTE"],
-            )?;
+            expect_refusal(run_one(&rig, &module.function(name)?, ONE_THREAD), &[name, obstacle, "CUVEE_ROUTE"])?;
         }
         let oversized = run_one(&rig, &module.function("copy_by_shared")?, ONE_THREAD.shared(49_153));
-        expect_error(oversized, REFUSED, &["49153 bytes of shared memory"])?;
+        expect_refusal(oversized, &["49153 bytes of shared memory"])?;
     }
     assert_eq!(in_band_launches(), []);
     Ok(())

@@ -22,6 +22,10 @@ crate::tests! {
     a_gpu_is_paired_by_its_uuid: Machine { cuda_devices: &[OTHER, UUID, OTHER], ..Machine::GPU },
     a_gpu_with_no_matching_uuid_never_takes_device_0: Machine { cuda_devices: &[OTHER], ..Machine::GPU },
     another_vendors_gpu_does_not_start_cuda: Machine { vendor: Some(0x1002), ..Machine::GPU },
+    listing_a_cpu_drivers_extensions_does_not_start_cuda = looking_does_not_start_cuda: Machine::CONTAINER,
+    listing_a_geforces_extensions_does_not_start_cuda = looking_does_not_start_cuda: Machine::GEFORCE,
+    a_libcuda_that_moves_host_memory_gives_way_to_softcuda: Machine::WSL2,
+    a_libcuda_that_moves_host_memory_is_no_route: Machine::WSL2,
     a_cpu_driver_must_be_told_which_of_several_devices: Machine { cuda_devices: &[OTHER, UUID], ..Machine::CONTAINER },
 }
 
@@ -131,4 +135,38 @@ fn a_cpu_driver_must_be_told_which_of_several_devices() -> Result<()> {
     fake::set("CUVEE_CUDA_DEVICE", "1");
     ensure!(device_in_use()? == 1);
     Ok(())
+}
+
+/// Every Wine process does this much, and `cuInit` takes a tenth of a second and wakes the GPU.
+fn looking_does_not_start_cuda() -> Result<()> {
+    let adapter = rig::adapter()?;
+    ensure!(adapter.offers_api(Api::Nv) && adapter.offers_api(Api::Nvx));
+    ensure!(journal::count("cuInit") == 0, "listing extensions started CUDA");
+    let features: vk::PhysicalDeviceCudaKernelLaunchFeaturesNV<'_> = adapter.features();
+    ensure!(features.cuda_kernel_launch_features == vk::TRUE);
+    let _: vk::PhysicalDeviceSubgroupProperties<'_> = adapter.query();
+    drop(adapter.open(&DeviceOptions::default())?);
+    ensure!(journal::count("cuInit") == 0, "queries, or a device that launches nothing, started CUDA");
+
+    let rig = Rig::on(&adapter, Api::Nv)?;
+    let kernel = rig.module.function("copy_by_local")?;
+    rig.device.run(|commands| rig.cells.chain(commands, &kernel, 0..1))?;
+    ensure!(journal::count("cuLaunchKernel") == 1, "the launch did not go to NVIDIA's library");
+    rig.cells.expect(1)
+}
+
+fn a_libcuda_that_moves_host_memory_gives_way_to_softcuda() -> Result<()> {
+    let adapter = rig::adapter()?;
+    let device = adapter.open(&DeviceOptions::new(Api::Nvx))?;
+    let copy = device.module(COPIES.ptx.as_bytes())?.function("copy")?;
+    let cells = Cells::new(&device)?;
+    device.run(|commands| cells.chain(commands, &copy, 0..2))?;
+    ensure!(adapter.layer_status()?.and_then(|status| status.route) == Some(Route::Soft));
+    ensure!(journal::count("cuCtxCreate_v2") == 0, "a context was made on the GPU, only to learn this");
+    cells.expect(2)
+}
+
+fn a_libcuda_that_moves_host_memory_is_no_route() -> Result<()> {
+    fake::set("CUVEE_ROUTE", "cuda");
+    expect_no_route(&rig::adapter()?, "address")
 }

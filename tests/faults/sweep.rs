@@ -15,29 +15,28 @@ use cudarc::driver::sys::CUresult;
 use cuvee_client::vk::{self, Result as Code};
 use cuvee_client::{Api, Batch, Buffer, Commands, Device, DeviceOptions, Function, Place, result_of};
 
+use crate::codes;
 use crate::fake::journal::{self, Fault};
 use crate::fake::{self, COPIES, Machine, vulkan};
 use crate::rig::{self, Cells, ONE_THREAD, PATIENCE};
 
 crate::tests! {
-    cuda_calls_fail_cleanly_on_softcuda: Machine::SOFT,
-    cuda_calls_fail_cleanly_behind_a_cpu_driver: Machine::CONTAINER,
-    cuda_calls_fail_cleanly_on_a_gpu: Machine::GPU_NVX,
-    vulkan_calls_fail_cleanly_on_a_cpu_driver: Machine::CONTAINER,
-    vulkan_calls_fail_cleanly_on_a_gpu: Machine::GPU_NVX,
+    cuda_calls_fail_cleanly_on_softcuda = cuda_calls: Machine::SOFT,
+    cuda_calls_fail_cleanly_behind_a_cpu_driver = cuda_calls: Machine::CONTAINER,
+    cuda_calls_fail_cleanly_on_a_gpu = cuda_calls: Machine::GPU_NVX,
+    vulkan_calls_fail_cleanly_on_a_cpu_driver = vulkan_calls: Machine::CONTAINER,
+    vulkan_calls_fail_cleanly_on_a_gpu = vulkan_calls: Machine::GPU_NVX,
+    a_lack_of_descriptors_fails_cleanly: Machine::GPU,
+    a_lack_of_mappings_fails_cleanly: Machine::CONTAINER,
     the_traces_own_calls_fail_cleanly: Machine::GPU_NVX,
     calls_for_image_handles_fail_cleanly_on_softcuda: Machine::SOFT,
     calls_for_image_handles_fail_cleanly_on_a_gpu: Machine::GPU,
 }
 
-use {
-    cuda_calls as cuda_calls_fail_cleanly_on_softcuda, cuda_calls as cuda_calls_fail_cleanly_behind_a_cpu_driver,
-    cuda_calls as cuda_calls_fail_cleanly_on_a_gpu, vulkan_calls as vulkan_calls_fail_cleanly_on_a_cpu_driver,
-    vulkan_calls as vulkan_calls_fail_cleanly_on_a_gpu,
-};
-
 /// A code that no header has, as a newer driver might return.
 const UNKNOWN_CODE: i32 = 987_654;
+/// The codes of a refusal. Each command has its own among them.
+const REFUSED: &[Code] = &[Code::ERROR_INITIALIZATION_FAILED, Code::ERROR_UNKNOWN];
 const FIRST_FEW: usize = 3;
 
 fn cuda_calls() -> Result<()> {
@@ -53,6 +52,17 @@ fn cuda_calls() -> Result<()> {
 fn vulkan_calls() -> Result<()> {
     let codes = [Code::ERROR_OUT_OF_HOST_MEMORY.as_raw(), Code::ERROR_OUT_OF_DEVICE_MEMORY.as_raw()];
     sweep(LAUNCHES, |name| name.starts_with("vk") && vulkan::can_fail(name), &codes, "vkSignalSemaphore")
+}
+
+/// The commands that make these calls for the program may not return their codes.
+fn a_lack_of_descriptors_fails_cleanly() -> Result<()> {
+    let codes = [Code::ERROR_TOO_MANY_OBJECTS.as_raw(); 2];
+    sweep(LAUNCHES, |name| name.ends_with("Fd"), &codes, "vkGetSemaphoreFd")?;
+    sweep(IMAGES, |name| name.ends_with("Fd"), &codes, "vkGetMemoryFd")
+}
+
+fn a_lack_of_mappings_fails_cleanly() -> Result<()> {
+    sweep(LAUNCHES, |name| name == "vkMapMemory", &[Code::ERROR_MEMORY_MAP_FAILED.as_raw(); 2], "vkMapMemory")
 }
 
 fn the_traces_own_calls_fail_cleanly() -> Result<()> {
@@ -163,7 +173,6 @@ impl Program {
     }
 
     fn launch(&self, device: &Device) -> Result<()> {
-        const REFUSED: &[Code] = &[Code::ERROR_INITIALIZATION_FAILED];
         const LOST: &[Code] = &[Code::ERROR_DEVICE_LOST];
 
         // Memory from before the first kernel is shared then, and later memory at once.
@@ -177,7 +186,8 @@ impl Program {
 
         let info = vk::QueryPoolCreateInfo::default().query_type(vk::QueryType::OCCLUSION).query_count(1);
         // SAFETY: the create info is valid.
-        let queries = self.step(&[], || device.own("queries", || unsafe { device.create_query_pool(&info, None) }))?;
+        let queries =
+            self.step(&[], || device.own("vkCreateQueryPool", || unsafe { device.create_query_pool(&info, None) }))?;
         let (commands, fence, done) =
             self.step(&[], || Ok((device.commands()?, device.fence()?, device.binary_semaphore()?)))?;
         let (queue, _idle) = (device.queue(), Idle(device));
@@ -219,31 +229,36 @@ impl Program {
         let handles = image_view_handle::Device::new(&device.adapter().instance, device);
         // SAFETY: this makes, binds and views an image in the usual way, and each object outlives its use.
         unsafe {
-            let image = self.step(&[], || device.own("image", || device.create_image(&info, None)))?;
+            let image = self.step(&[], || device.own("vkCreateImage", || device.create_image(&info, None)))?;
             let needs = device.get_image_memory_requirements(*image);
             let kind = device.memory_type(needs.memory_type_bits, Place::Device)?;
             let info = vk::MemoryAllocateInfo::default().allocation_size(needs.size).memory_type_index(kind);
             let memory = self.step(&[], || device.memory_from(&info))?;
-            self.step(&[], || device.call("binding", || device.bind_image_memory(*image, memory.handle(), 0)))?;
+            self.step(&[], || {
+                device.call("vkBindImageMemory", || device.bind_image_memory(*image, memory.handle(), 0))
+            })?;
             let info =
                 vk::ImageViewCreateInfo::default().image(*image).view_type(vk::ImageViewType::TYPE_2D).format(format);
-            let view = self
-                .step(&[], || device.own("view", || device.create_image_view(&info.subresource_range(whole), None)))?;
+            let view = self.step(&[], || {
+                device.own("vkCreateImageView", || device.create_image_view(&info.subresource_range(whole), None))
+            })?;
             let sampler =
-                self.step(&[], || device.own("sampler", || device.create_sampler(&Default::default(), None)))?;
+                self.step(&[], || device.own("vkCreateSampler", || device.create_sampler(&Default::default(), None)))?;
 
             let info = vk::ImageViewHandleInfoNVX::default().image_view(*view);
             let surface = info.descriptor_type(vk::DescriptorType::STORAGE_IMAGE);
             for info in [surface, info.descriptor_type(vk::DescriptorType::COMBINED_IMAGE_SAMPLER).sampler(*sampler)] {
                 // The command has no code: it gives 0, and a message.
                 let get = || NonZero::new((handles.fp().get_image_view_handle_nvx)(device.handle(), &info));
-                self.step(&[], || device.call("a handle", || get().ok_or(Code::ERROR_OUT_OF_HOST_MEMORY)))?;
+                self.step(&[], || {
+                    device.call("vkGetImageViewHandleNVX", || get().ok_or(Code::ERROR_OUT_OF_HOST_MEMORY))
+                })?;
             }
         }
-        self.step(&[Code::ERROR_INITIALIZATION_FAILED], || device.module(fake::IMAGES.ptx.as_bytes())).map(drop)
+        self.step(REFUSED, || device.module(fake::IMAGES.ptx.as_bytes())).map(drop)
     }
 
-    /// Makes one of the program's calls. Any command may run out of memory, and this one may also return `others`.
+    /// Makes one of the program's calls. Its code must be listed for the command, and be a lack of memory or in `others`.
     fn step<T>(&self, others: &[Code], call: impl Fn() -> Result<T>) -> Result<T> {
         let error = match call() {
             Ok(value) => return Ok(value),
@@ -252,13 +267,26 @@ impl Program {
         let Some(fault) = self.fault.filter(|_| journal::has_failed()) else { return Err(error) };
         let (code, text) = (result_of(&error), format!("{error:#}"));
         let is_unshared = text.contains("CUDA cannot reach") || text.contains("cannot be shared with CUDA");
+        let is_lack_of_memory = [
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY as i32,
+            Code::ERROR_OUT_OF_HOST_MEMORY.as_raw(),
+            Code::ERROR_OUT_OF_DEVICE_MEMORY.as_raw(),
+        ]
+        .contains(&fault.code);
         let is_allowed = match code {
             Some(Code::ERROR_OUT_OF_HOST_MEMORY | Code::ERROR_OUT_OF_DEVICE_MEMORY) => true,
             // A lack of memory must not look like a bad module, which a program would not try again.
-            Some(Code::ERROR_INITIALIZATION_FAILED) if fault.code != UNKNOWN_CODE && !is_unshared => false,
+            Some(code) if REFUSED.contains(&code) && is_lack_of_memory && !is_unshared => false,
+            Some(Code::ERROR_MEMORY_MAP_FAILED) => true,
             code => code.is_some_and(|code| others.contains(&code)),
         };
         ensure!(is_allowed, "the error is wrong: {text}");
+        // Where the driver itself answers the program's command with a code that it may not, the layer is not to blame.
+        let is_drivers_own = text.contains(&format!("{} returned {:?}", fault.name, Code::from_raw(fault.code)));
+        // Listing devices has no name in the client's errors, and asking for a handle has no code.
+        if !is_drivers_own && text.contains(" returned ") && !text.contains("vkGetImageViewHandleNVX") {
+            codes::expect_listed(&error)?;
+        }
         ensure!(fault.name.starts_with("vk") || text.contains(fault.name), "the error does not name the call: {text}");
 
         if self.gives_up || is_unshared || code == Some(Code::ERROR_DEVICE_LOST) {

@@ -18,11 +18,14 @@ use libloading::Library;
 use parking_lot::Mutex;
 
 use super::journal::{self, require};
-use super::{COPIES, COUNTED, Fixture, IMAGES, Words, arrays, at, call, give, gpu, machine};
+use super::{COPIES, COUNTED, Fixture, IMAGES, STACKED, Words, arrays, at, call, give, gpu, graphs, machine};
 
 const GRANULE: usize = 2 << 20;
 const LOCAL_SIZE: u32 = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES as u32;
 const MAX_THREADS: u32 = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK as u32;
+const DEINITIALIZED: usize = CUresult::CUDA_ERROR_DEINITIALIZED as usize;
+/// How far from the host's address CUDA sees registered memory, on a machine that moves it.
+const MOVED_BY: usize = 1 << 40;
 pub(super) const INVALID_VALUE: usize = CUresult::CUDA_ERROR_INVALID_VALUE as usize;
 
 /// Where the call that makes an object has its handle.
@@ -58,6 +61,7 @@ const NEEDS_NO_CONTEXT: [&str; 7] = ["cuInit", "cuDriver", "cuDevice", "cuCtx", 
 
 static SOFTCUDA: OnceLock<Library> = OnceLock::new();
 static STREAMS_ARE_HELD: AtomicBool = AtomicBool::new(false);
+static IS_SHUT_DOWN: AtomicBool = AtomicBool::new(false);
 static NEXT_HANDLE: AtomicUsize = AtomicUsize::new(1);
 /// The sizes of the reserved ranges and of the mappings, by address.
 static RESERVED: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
@@ -93,6 +97,16 @@ pub fn hold_streams(is_on: bool) {
     STREAMS_ARE_HELD.store(is_on, SeqCst);
 }
 
+/// Does what NVIDIA's library does while the process exits: every call fails from now on, even one that is waiting.
+pub fn shut_down_cuda() {
+    IS_SHUT_DOWN.store(true, SeqCst);
+}
+
+/// The module of a function.
+pub(super) fn module_of(function: usize) -> usize {
+    KERNELS.lock()[&function].0
+}
+
 pub(super) fn has_current_context() -> bool {
     PUSHED_CONTEXTS.get() != 0
 }
@@ -108,6 +122,9 @@ pub(super) fn is_vacant(address: usize, size: usize) -> bool {
 /// The words must be valid arguments for the function `name`.
 pub(super) unsafe fn enter(name: &'static str, words: Words) -> usize {
     let failure = journal::record(name, words);
+    if IS_SHUT_DOWN.load(SeqCst) {
+        return DEINITIALIZED;
+    }
     let needs_context = !NEEDS_NO_CONTEXT.iter().any(|start| name.starts_with(start));
     require(!needs_context || has_current_context() || journal::has_failed(), format_args!("{name} had no context"));
 
@@ -121,9 +138,15 @@ pub(super) unsafe fn enter(name: &'static str, words: Words) -> usize {
         let live = OBJECTS.iter().find(|object| object.2 == name && journal::is_live(object.0, words[0]));
         journal::remove(live.unwrap_or(first).0, words[0]);
     }
+    graphs::note_release(name, words[0]);
     // SAFETY: the caller vouches for the arguments.
     let result = unsafe { perform(name, words) };
+    if IS_SHUT_DOWN.load(SeqCst) {
+        return DEINITIALIZED;
+    }
     if result as i32 == 0 {
+        // SAFETY: the call has succeeded with these arguments.
+        unsafe { graphs::note_growth(name, words) };
         match OBJECTS.iter().find(|object| object.0 == name) {
             // SAFETY: the call has just written its handle there.
             Some((_, Handle::Behind(index), _)) => journal::add(name, unsafe { *at(words[*index]) }),
@@ -159,6 +182,10 @@ unsafe fn perform(name: &str, words @ [a, b, c, d, e, ..]: Words) -> usize {
             "cuDeviceGetUuid_v2" => give(a, machine.cuda_devices[b as u32 as usize]),
             "cuDeviceGetAttribute" if is(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) => give(a, 9i32),
             "cuDeviceGetAttribute" if is(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) => give(a, 0i32),
+            "cuDeviceGetAttribute" if is(Attribute::CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) => {
+                give(a, i32::from(!machine.moves_host_memory))
+            }
+            "cuMemHostGetDevicePointer_v2" if machine.moves_host_memory => give(a, b + MOVED_BY),
             // Every device is softcuda's only one.
             "cuDeviceGetAttribute" | "cuDeviceGetName" | "cuCtxCreate_v2" => softcuda(name, &[a, b, 0]),
 
@@ -251,7 +278,7 @@ fn is_crowded(function: usize) -> bool {
 }
 
 fn fixture(is_it: impl Fn(&Fixture) -> bool) -> Option<Fixture> {
-    [COPIES, COUNTED, IMAGES].into_iter().find(is_it)
+    [COPIES, COUNTED, STACKED, IMAGES].into_iter().find(is_it)
 }
 
 fn map(address: usize, size: usize, memory: &File) -> usize {

@@ -1,4 +1,4 @@
-//! Makes lavapipe pose as a GPU: its identity, capture addresses, exports, and a launch path of the driver's own.
+//! Makes lavapipe pose as a GPU: its identity, its extensions, capture addresses and exports.
 //!
 //! Exported memory is a file, mapped once at its device address and once more for the host. The two addresses differ,
 //! as on a real GPU.
@@ -8,26 +8,17 @@ use std::ffi::{CStr, c_void};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
+use std::ptr;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::{mem, ptr, slice};
 
 use ash::vk::{self, ExternalMemoryHandleTypeFlags as MemoryHandle, Handle, TaggedStructure};
 use ash::{ext, khr};
-use cuvee_client::{Api, Shape};
+use cuvee_client::Api;
 use parking_lot::Mutex;
 
 use super::journal::{self, require};
 use super::vulkan::{driver, structs};
-use super::{UUID, Words, arrays, at, call, cuda, give, machine};
-
-/// A launch on the driver's own path.
-#[derive(Debug, PartialEq)]
-pub struct Launch {
-    pub kernel: String,
-    pub shape: Shape,
-    pub arguments: [u64; 2],
-}
+use super::{UUID, Words, arrays, at, call, cuda, give, machine, own_path};
 
 #[derive(Default)]
 struct State {
@@ -38,10 +29,6 @@ struct State {
     exportable: BTreeSet<usize>,
     /// Each buffer and its device, by address.
     buffers: BTreeMap<u64, (usize, usize)>,
-    /// Each function's module and name.
-    functions: BTreeMap<usize, (usize, String)>,
-    handles: usize,
-    launches: Vec<Launch>,
 }
 
 struct Exported {
@@ -52,28 +39,23 @@ struct Exported {
 }
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
-static REFUSES_MODULES: AtomicBool = AtomicBool::new(false);
-
-/// The launches since this was last asked.
-pub fn in_band_launches() -> Vec<Launch> {
-    mem::take(&mut STATE.lock().launches)
-}
-
-/// Makes the driver's own path refuse every module from now on.
-pub fn refuse_modules() {
-    REFUSES_MODULES.store(true, SeqCst);
-}
 
 /// Whether the GPU has this command, which lavapipe may lack. As with any driver, its extension must be enabled.
 pub(super) fn adds(command: &str) -> bool {
     let extension = match command {
         "vkGetMemoryFdKHR" => khr::external_memory_fd::NAME,
         "vkGetSemaphoreFdKHR" => khr::external_semaphore_fd::NAME,
-        _ if command.contains("Cuda") => Api::Nv.extension(),
-        _ if ["CuModule", "CuFunction", "CuLaunch"].iter().any(|part| command.contains(part)) => Api::Nvx.extension(),
-        _ => return false,
+        "vkGetFenceFdKHR" => khr::external_fence_fd::NAME,
+        _ => own_path::extension_of(command).unwrap_or_default(),
     };
     STATE.lock().extensions.iter().any(|enabled| enabled.as_bytes() == extension.to_bytes())
+}
+
+/// The buffer that has this device address, its device, and the offset in it.
+pub(super) fn buffer_at(address: u64) -> (usize, usize, u64) {
+    let state = STATE.lock();
+    let (start, &(buffer, device)) = state.buffers.range(..=address).next_back().expect("the address is in a buffer");
+    (buffer, device, address - start)
 }
 
 pub(super) fn is_memory_at(file: &File, address: usize, size: usize) -> bool {
@@ -134,8 +116,19 @@ pub(super) unsafe fn perform(name: &str, below: usize, words @ [a, b, c, d, _, f
                     return give(c, libc::dup(exported.file.as_raw_fd()));
                 }
             }
+            // NVIDIA's driver can export a sparse resource's memory just as it can any other's.
+            "vkGetPhysicalDeviceExternalBufferProperties" => {
+                let info = vk::PhysicalDeviceExternalBufferInfo { flags: Default::default(), ..*at(b) };
+                return call(below, &[a, &raw const info as usize, c]);
+            }
             "vkDestroyImage" => arrays::forget(b),
-            _ if name.contains("Cuda") || name.ends_with("NVX") => return own_path(name, words),
+            // lavapipe may lack sync files. Vulkan lets -1 stand for one that is signalled.
+            "vkCreateFence" => {
+                let info = vk::FenceCreateInfo { p_next: ptr::null(), ..*at(b) };
+                return call(below, &[a, &raw const info as usize, c, d]);
+            }
+            "vkGetFenceFd" => return give(c, -1i32),
+            _ if own_path::extension_of(name).is_some() => return own_path::perform(name, words),
             _ => {}
         }
         let result = call(below, &words);
@@ -152,7 +145,15 @@ pub(super) unsafe fn perform(name: &str, below: usize, words @ [a, b, c, d, _, f
                 let placed = find::<vk::PhysicalDeviceMapMemoryPlacedFeaturesEXT>(head);
                 placed.into_iter().for_each(|placed| placed.memory_map_placed = vk::TRUE);
                 if let Some(launch) = find::<vk::PhysicalDeviceCudaKernelLaunchFeaturesNV>(head) {
-                    launch.cuda_kernel_launch_features = (machine().own_path == Some(Api::Nv)).into();
+                    launch.cuda_kernel_launch_features = machine().own_paths.contains(&Api::Nv).into();
+                }
+            }
+            "vkGetPhysicalDeviceExternalSemaphoreProperties" => {
+                let opaque = vk::ExternalSemaphoreHandleTypeFlags::OPAQUE_FD;
+                if at::<vk::PhysicalDeviceExternalSemaphoreInfo>(b).handle_type == opaque {
+                    let answer = at::<vk::ExternalSemaphoreProperties>(c);
+                    answer.external_semaphore_features = vk::ExternalSemaphoreFeatureFlags::EXPORTABLE;
+                    answer.compatible_handle_types = opaque;
                 }
             }
             "vkCreateBuffer" if result as i32 == 0 => {
@@ -199,7 +200,13 @@ unsafe fn pose(properties: &mut vk::PhysicalDeviceProperties, head: *const c_voi
     unsafe {
         find::<vk::PhysicalDeviceIDProperties>(head).into_iter().for_each(|id| id.device_uuid = UUID);
         let maker = find::<vk::PhysicalDeviceDriverProperties>(head);
-        maker.into_iter().for_each(|maker| maker.driver_id = vk::DriverId::NVIDIA_PROPRIETARY);
+        maker.into_iter().for_each(|maker| maker.driver_id = machine().driver);
+        find::<vk::PhysicalDeviceVulkan12Properties>(head).into_iter().for_each(|all| all.driver_id = machine().driver);
+        if let Some(launch) = find::<vk::PhysicalDeviceCudaKernelLaunchPropertiesNV>(head)
+            && machine().own_paths.contains(&Api::Nv)
+        {
+            (launch.compute_capability_major, launch.compute_capability_minor) = (9, 0);
+        }
     }
 }
 
@@ -218,11 +225,11 @@ unsafe fn list_extensions(below: usize, [device, layer, count, out, ..]: Words) 
     unsafe {
         call(below, &[device, layer, &raw mut length as usize, list.as_mut_ptr() as usize]);
         list.truncate(length as usize);
-        let exports = [khr::external_memory_fd::NAME, khr::external_semaphore_fd::NAME];
+        let exports = [khr::external_memory_fd::NAME, khr::external_semaphore_fd::NAME, khr::external_fence_fd::NAME];
         let placing = [khr::map_memory2::NAME, ext::map_memory_placed::NAME];
-        for name in exports.into_iter().chain(placing).chain(machine().own_path.map(Api::extension)) {
+        for (name, revision) in exports.into_iter().chain(placing).map(|name| (name, 1)).chain(own_path::offered()) {
             list.retain(|listed| listed.extension_name_as_c_str() != Ok(name));
-            list.extend(vk::ExtensionProperties::default().spec_version(2).extension_name(name));
+            list.extend(vk::ExtensionProperties::default().spec_version(revision).extension_name(name));
         }
         if out != 0 {
             list.truncate(*at::<u32>(count) as usize);
@@ -234,20 +241,25 @@ unsafe fn list_extensions(below: usize, [device, layer, count, out, ..]: Words) 
 
 /// The loader keeps from lavapipe the extensions that it lacks.
 unsafe fn create_device(below: usize, [physical, info, allocator, out, ..]: Words) -> usize {
-    // SAFETY: the create info is valid, and its chain is Cuvee's own copy.
+    // SAFETY: the create info is valid, and no test puts a chain that enables capture addresses in read-only memory.
     unsafe {
         let info = *at::<vk::DeviceCreateInfo>(info);
         let names = (0..info.enabled_extension_count as usize).map(|index| *info.pp_enabled_extension_names.add(index));
         let mut state = STATE.lock();
         state.extensions = names.clone().map(|name| CStr::from_ptr(name).to_string_lossy().into_owned()).collect();
-        state.captures_addresses = capture_features(info.p_next).map(mem::take).sum::<u32>() != 0;
-        for api in [Api::Nv, Api::Nvx].into_iter().filter(|&api| Some(api) != machine().own_path) {
-            let is_enabled = names.clone().any(|name| CStr::from_ptr(name) == api.extension());
-            require(!is_enabled, format_args!("{:?} was enabled on a driver that lacks it", api.extension()));
-        }
+        let mut captures: Vec<_> = capture_features(info.p_next).filter(|feature| **feature == vk::TRUE).collect();
+        state.captures_addresses = !captures.is_empty();
         drop(state);
+        for name in names.clone().map(|name| CStr::from_ptr(name)).filter(|&name| own_path::lacks(name)) {
+            require(false, format_args!("{name:?} was enabled on a driver that lacks it"));
+        }
         let names: Vec<_> = names.chain([ext::external_memory_host::NAME.as_ptr()]).collect();
-        call(below, &[physical, ptr::from_ref(&info.enabled_extension_names(&names)) as usize, allocator, out])
+        // lavapipe lacks the feature, and a validation layer above reads the chain again afterwards.
+        captures.iter_mut().for_each(|feature| **feature = vk::FALSE);
+        let info = info.enabled_extension_names(&names);
+        let result = call(below, &[physical, &raw const info as usize, allocator, out]);
+        captures.into_iter().for_each(|feature| *feature = vk::TRUE);
+        result
     }
 }
 
@@ -301,69 +313,5 @@ unsafe fn allocate(below: usize, words @ [device, info, allocator, out, ..]: Wor
         let result = call(below, &[device, &raw const info as usize, allocator, out]);
         state.memories.insert(*at(out), Exported { file, address, size, host });
         result
-    }
-}
-
-/// The structs of the two extensions are laid out alike.
-unsafe fn own_path(name: &str, [a, b, _, out, ..]: Words) -> usize {
-    let mut state = STATE.lock();
-    state.handles += 1;
-    let handle = state.handles;
-    // SAFETY: each arm reads the words as Vulkan declares that command's arguments.
-    unsafe {
-        match name.replace("Cuda", "Cu").trim_end_matches('X') {
-            "vkCreateCuModuleNV" if REFUSES_MODULES.load(SeqCst) => {
-                return vk::Result::ERROR_INITIALIZATION_FAILED.as_raw() as usize;
-            }
-            "vkCreateCuModuleNV" => {
-                let info = at::<vk::CuModuleCreateInfoNVX>(b);
-                let data = slice::from_raw_parts(info.p_data.cast::<u8>(), info.data_size);
-                require(std::str::from_utf8(data).is_err() || data.ends_with(&[0]), "PTX came without a final NUL");
-                *at(out) = handle;
-            }
-            "vkCreateCuFunctionNV" => {
-                let info = at::<vk::CuFunctionCreateInfoNVX>(b);
-                let kernel = CStr::from_ptr(info.p_name).to_string_lossy().into_owned();
-                state.functions.insert(handle, (info.module.as_raw() as usize, kernel));
-                *at(out) = handle;
-            }
-            "vkDestroyCuFunctionNV" => drop(state.functions.remove(&b)),
-            "vkDestroyCuModuleNV" => {
-                require(state.functions.values().all(|it| it.0 != b), "a module was destroyed before its function");
-            }
-            _ => launch(&mut state, a, at(b)),
-        }
-    }
-    0
-}
-
-/// Every kernel of these tests copies a word, which a transfer command does too.
-unsafe fn launch(state: &mut State, commands: usize, info: &vk::CuLaunchInfoNVX) {
-    let is_nv = info.s_type == vk::StructureType::CUDA_LAUNCH_INFO_NV;
-    require(is_nv == (machine().own_path == Some(Api::Nv)), "a launch has the other extension's tag");
-    // SAFETY: the lists are as long as their counts and tags say, and the buffers are live.
-    unsafe {
-        let arguments: [u64; 2] = if is_nv {
-            require(info.param_count == 2 && info.extra_count == 0, "VK_NV_cuda_kernel_launch takes only pParams");
-            [0, 1].map(|index| info.p_params.add(index).read().cast::<u64>().read_unaligned())
-        } else {
-            let [buffer_tag, buffer, size_tag, size, end] = info.p_extras.cast::<[usize; 5]>().read();
-            require([buffer_tag, size_tag, *at(size), end] == [1, 2, 16, 0], "pExtras is malformed");
-            (buffer as *const [u64; 2]).read_unaligned()
-        };
-        let [to, from] = arguments.map(|address| {
-            let (start, &buffer) = state.buffers.range(..=address).next_back().expect("the address is in a buffer");
-            (buffer, address - start)
-        });
-        let (((target, device), dst_offset), ((source, _), src_offset)) = (to, from);
-        let region = vk::BufferCopy { src_offset, dst_offset, size: 4 };
-        call(driver(device, c"vkCmdCopyBuffer"), &[commands, source, target, 1, &raw const region as usize]);
-
-        let (grid, block) = (
-            [info.grid_dim_x, info.grid_dim_y, info.grid_dim_z],
-            [info.block_dim_x, info.block_dim_y, info.block_dim_z],
-        );
-        let kernel = state.functions[&(info.function.as_raw() as usize)].1.clone();
-        state.launches.push(Launch { kernel, shape: Shape::new(grid, block).shared(info.shared_mem_bytes), arguments });
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::fmt::{self, Display};
 use std::mem;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -47,6 +48,25 @@ static JOURNAL: Mutex<Journal> = Mutex::new(Journal {
     complaints: Vec::new(),
 });
 
+type Observer = Arc<dyn Fn(&str, Words) + Send + Sync>;
+
+static OBSERVER: Mutex<Option<Observer>> = Mutex::new(None);
+
+/// Shows `observer` each call that a fake gets, before it is carried out, for as long as the result is kept. Unlike the
+/// journal, it can follow the pointers among the arguments. It may make calls of its own.
+#[must_use]
+pub fn observe(observer: impl Fn(&str, Words) + Send + Sync + 'static) -> impl Sized {
+    struct Observation;
+    impl Drop for Observation {
+        fn drop(&mut self) {
+            // The observer is dropped after the lock, since what it owns may call a fake as it goes.
+            let _observer = OBSERVER.lock().take();
+        }
+    }
+    *OBSERVER.lock() = Some(Arc::new(observer));
+    Observation
+}
+
 /// Makes one later call fail, or none.
 pub fn arm(fault: Option<Fault>) {
     let mut journal = JOURNAL.lock();
@@ -74,8 +94,15 @@ pub fn take_complaints() -> Vec<String> {
     mem::take(&mut journal.complaints).into_iter().chain(leaks).collect()
 }
 
+/// Forgives the Vulkan objects that are still there, for a program that abandons them on purpose.
+pub fn excuse_vulkan_leaks() {
+    JOURNAL.lock().live.retain(|(kind, _)| kind.starts_with("cu"));
+}
+
 /// Notes a call, and gives the code that it must fail with.
 pub(super) fn record(name: &'static str, words: Words) -> Option<usize> {
+    let observer = OBSERVER.lock().clone();
+    observer.inspect(|observer| observer(name, words));
     let call = Call { name, words, thread: thread_name() };
     let mut journal = JOURNAL.lock();
     journal.calls.push(call);
@@ -110,7 +137,7 @@ pub(super) fn remove(kind: &'static str, handle: usize) {
 }
 
 /// The layer's threads are not this program's to Rust, so their names come from the system.
-pub(super) fn thread_name() -> String {
+pub fn thread_name() -> String {
     let mut name = [0u8; 16];
     // SAFETY: a thread's name has at most 16 bytes, with its NUL.
     unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };

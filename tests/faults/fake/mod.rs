@@ -1,4 +1,4 @@
-//! A fake libcuda over softcuda, and a Vulkan layer below Cuvee that can make lavapipe pose as an NVIDIA GPU.
+//! A fake libcuda over softcuda, and a Vulkan layer below Cuvee that can make lavapipe pose as a GPU.
 //!
 //! Both keep a journal of calls and live objects, fail a call on demand, and note each rule of a real driver that is
 //! broken. They live in the test's own program, and a generated library forwards to them.
@@ -6,7 +6,9 @@
 mod arrays;
 mod cuda;
 mod gpu;
+pub mod graphs;
 pub mod journal;
+mod own_path;
 mod stub;
 pub mod vulkan;
 
@@ -14,12 +16,12 @@ use std::ffi::{CStr, OsStr};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use cuvee_client::Api;
+use cuvee_client::{Api, vk};
 use parking_lot::RwLock;
 use tempfile::TempDir;
 
-pub use self::cuda::hold_streams;
-pub use self::gpu::{in_band_launches, refuse_modules};
+pub use self::cuda::{hold_streams, shut_down_cuda};
+pub use self::own_path::{Launch, in_band_launches, refuse_modules};
 use crate::harness::Installation;
 
 pub const LAYER: &CStr = c"VK_LAYER_CUVEE_fake";
@@ -36,6 +38,8 @@ pub const COPIES: Fixture =
     Fixture { ptx: include_str!("../kernels/copies.ptx"), cubin: include_bytes!("../kernels/copies.sm_90.cubin") };
 pub const COUNTED: Fixture =
     Fixture { ptx: include_str!("../kernels/counted.ptx"), cubin: include_bytes!("../kernels/counted.sm_90.cubin") };
+pub const STACKED: Fixture =
+    Fixture { ptx: include_str!("../kernels/stacked.ptx"), cubin: include_bytes!("../kernels/stacked.sm_90.cubin") };
 pub const IMAGES: Fixture = Fixture {
     ptx: include_str!("../../../crates/conform/gpu/images.ptx"),
     cubin: include_bytes!("../../../crates/conform/gpu/images.sm_90.cubin"),
@@ -46,36 +50,71 @@ pub const IMAGES: Fixture = Fixture {
 pub struct Machine {
     /// The vendor of the GPU, or `None` to leave lavapipe a CPU device.
     pub vendor: Option<u32>,
-    /// The Vulkan driver's own launch extension.
-    pub own_path: Option<Api>,
+    pub driver: vk::DriverId,
+    /// The Vulkan driver's own launch extensions.
+    pub own_paths: &'static [Api],
+    /// The Vulkan driver has `VK_NVX_image_view_handle` itself.
+    pub own_handles: bool,
     /// The CUDA library admits that it is softcuda.
     pub is_soft: bool,
     pub cuda_version: i32,
     pub cuda_devices: &'static [[u8; 16]],
     /// The CUDA library lacks the functions whose names start with one of these.
     pub missing: &'static [&'static str],
+    /// CUDA sees registered host memory at another address than the host does.
+    pub moves_host_memory: bool,
+    pub software: Software,
+}
+
+/// The real Vulkan software around the fakes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Software {
+    /// The loader and the lavapipe that the environment gives.
+    Usual,
+    /// Loader 1.4 and lavapipe 26, which has sparse binding and the newest commands.
+    Newest,
+    /// Those, and Khronos's validation layer between Cuvee and the fake.
+    Validated,
 }
 
 impl Machine {
     /// A container with NVIDIA's libcuda and only lavapipe.
     pub const CONTAINER: Self = Self {
         vendor: None,
-        own_path: None,
+        driver: vk::DriverId::NVIDIA_PROPRIETARY,
+        own_paths: &[],
+        own_handles: false,
         is_soft: false,
         cuda_version: 13_000,
         cuda_devices: &[UUID],
         missing: &[],
+        moves_host_memory: false,
+        software: Software::Usual,
     };
     pub const SOFT: Self = Self { is_soft: true, ..Self::CONTAINER };
     /// An NVIDIA GPU on which every launch goes to CUDA.
     pub const GPU: Self = Self { vendor: Some(0x10de), ..Self::CONTAINER };
-    pub const GPU_NVX: Self = Self { own_path: Some(Api::Nvx), ..Self::GPU };
-    pub const GPU_NV: Self = Self { own_path: Some(Api::Nv), ..Self::GPU };
+    pub const GPU_NVX: Self = Self { own_paths: &[Api::Nvx], ..Self::GPU };
+    pub const GPU_NV: Self = Self { own_paths: &[Api::Nv], ..Self::GPU };
+    /// NVIDIA's driver on a gamer's GPU, which has all three extensions itself.
+    pub const GEFORCE: Self = Self { own_paths: &[Api::Nv, Api::Nvx], own_handles: true, ..Self::GPU };
+    /// Mesa's driver for NVIDIA's GPUs. It has the NVX pair itself, and comes with no CUDA.
+    pub const NVK: Self = Self { driver: vk::DriverId::MESA_NVK, own_handles: true, missing: &["cu"], ..Self::GPU_NVX };
+    /// Linux under Windows, where NVIDIA's libcuda is the only driver for the GPU.
+    pub const WSL2: Self = Self { moves_host_memory: true, ..Self::CONTAINER };
+
+    pub const fn newest(self) -> Self {
+        Self { software: Software::Newest, ..self }
+    }
+
+    pub const fn validated(self) -> Self {
+        Self { software: Software::Validated, ..self }
+    }
 }
 
 static MACHINE: RwLock<Machine> = RwLock::new(Machine::SOFT);
 
-fn machine() -> Machine {
+pub fn machine() -> Machine {
     *MACHINE.read()
 }
 
@@ -101,7 +140,8 @@ impl Fakes {
                 "api_version": "1.4.341", "implementation_version": "1", "description": "A fake driver"}}}}"#
         );
         fs::write(folder.path().join("VkLayer_fake.json"), manifest)?;
-        set(variable, env::join_paths(env::split_paths(&path).chain([folder.path().into()]))?);
+        // This folder comes first, since a process that a test starts inherits the folder of its parent's fake.
+        set(variable, env::join_paths([folder.path().into()].into_iter().chain(env::split_paths(&path)))?);
         Ok(Self { _folder: folder, installation })
     }
 }
@@ -131,7 +171,7 @@ unsafe fn call(function: usize, arguments: &[usize]) -> usize {
 ///
 /// # Safety
 /// It must point at a `T` that nothing else uses during the call that brought it.
-unsafe fn at<'a, T>(word: usize) -> &'a mut T {
+pub unsafe fn at<'a, T>(word: usize) -> &'a mut T {
     // SAFETY: the caller vouches for the pointer.
     unsafe { &mut *(word as *mut T) }
 }

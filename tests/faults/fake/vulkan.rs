@@ -34,7 +34,8 @@ pub static IS_LOST: AtomicBool = AtomicBool::new(false);
 pub static POOLS_MAY_BE_FULL: AtomicBool = AtomicBool::new(false);
 
 /// Other `vkCmd*` commands go straight down, since some take floats.
-const JOURNALLED_COMMANDS: [&str; 4] = ["vkCmdPipelineBarrier", "vkCmdFillBuffer", "vkCmdCopyBuffer", "vkCmdCu"];
+const JOURNALLED_COMMANDS: [&str; 6] =
+    ["vkCmdPipelineBarrier", "vkCmdFillBuffer", "vkCmdCopyBuffer", "vkCmdCu", "vkCmdPush", "vkCmdBindDescriptorSets"];
 const REPORTS_LOSS: [&str; 5] =
     ["vkWait", "vkQueueWaitIdle", "vkDeviceWaitIdle", "vkGetFenceStatus", "vkGetSemaphoreCounterValue"];
 
@@ -171,6 +172,11 @@ unsafe fn enter(slot: usize, words: Words) -> usize {
     if IS_HUNG.load(SeqCst) && name.starts_with("vkQueueSubmit") {
         return 0;
     }
+    if let Some(layout) = pipeline_layout_in(name, words)
+        && !require(journal::is_live("PipelineLayout", layout), format_args!("{name} got a destroyed pipeline layout"))
+    {
+        return 0;
+    }
     // SAFETY: the words are valid arguments for the command `name`.
     unsafe {
         note_release(name, words);
@@ -181,6 +187,20 @@ unsafe fn enter(slot: usize, words: Words) -> usize {
         }
         result
     }
+}
+
+/// The pipeline layout among a command's arguments.
+fn pipeline_layout_in(name: &str, [_, b, c, ..]: Words) -> Option<usize> {
+    match name {
+        "vkCmdPushConstants" => Some(b),
+        "vkCmdBindDescriptorSets" | "vkCmdPushDescriptorSet" | "vkCmdPushDescriptorSetWithTemplate" => Some(c),
+        _ => None,
+    }
+}
+
+/// Whether the journal leaves out the objects of this command, whose create calls have other arguments or names.
+fn is_uncounted(name: &str) -> bool {
+    name.contains("RenderPass") || name.contains("Pipeline") && !name.ends_with("PipelineLayout")
 }
 
 /// Moves the loader's chain of layers on by one, and gives the next layer's function that makes the object.
@@ -214,10 +234,7 @@ unsafe fn take_link(name: &str, [a, b, ..]: Words) -> Option<usize> {
 ///
 /// # Safety
 /// The chain must be valid, and `T` the tag's struct.
-pub(super) unsafe fn structs<'a, T: 'a>(
-    head: *const c_void,
-    tag: vk::StructureType,
-) -> impl Iterator<Item = &'a mut T> {
+pub unsafe fn structs<'a, T: 'a>(head: *const c_void, tag: vk::StructureType) -> impl Iterator<Item = &'a mut T> {
     // SAFETY: the caller vouches for both.
     unsafe {
         iter::successors(head.cast::<vk::BaseInStructure>().as_ref(), |link| link.p_next.as_ref())
@@ -248,7 +265,7 @@ unsafe fn note_creation(name: &'static str, [_, b, c, d, _, f, ..]: Words) {
                     POOLS.lock().insert(buffer, info.command_pool.as_raw() as usize);
                 }
             }
-            _ if name.contains("Pipeline") || name.contains("RenderPass") => {}
+            _ if is_uncounted(name) => {}
             _ => name.strip_prefix("vkCreate").into_iter().for_each(|kind| journal::add(kind, *at(d))),
         }
     }
@@ -257,7 +274,7 @@ unsafe fn note_creation(name: &'static str, [_, b, c, d, _, f, ..]: Words) {
 unsafe fn note_release(name: &'static str, [a, b, c, d, ..]: Words) {
     match name {
         "vkDestroyInstance" | "vkDestroyDevice" => journal::remove(&name["vkDestroy".len()..], a),
-        _ if b == 0 || name.contains("Pipeline") || name.contains("RenderPass") => {}
+        _ if b == 0 || is_uncounted(name) => {}
         "vkFreeMemory" => {
             journal::remove("Memory", b);
             for (_, address) in MAPPED.lock().extract_if(.., |mapped| mapped.0 == b) {
