@@ -81,7 +81,8 @@ pub fn expect_listed(error: &anyhow::Error) -> Result<()> {
 fn bad_launches() -> Result<()> {
     let (rig, other) = (Rig::open()?, Rig::open()?);
     let (good, huge) = (rig.cells.arguments(0), Shape::new(1, 4096));
-    let launches: [(&str, &dyn Fn(&Commands)); 4] = [
+    type Record<'a> = &'a dyn Fn(&Commands);
+    let launches: [(&str, Record); 4] = [
         ("argument", &|commands| commands.launch(&rig.copy, ONE_THREAD, &args![0u64])),
         ("4096", &|commands| commands.launch(&rig.copy, huge, &good)),
         ("shared memory", &|commands| commands.launch(&rig.copy, ONE_THREAD.shared(1 << 30), &good)),

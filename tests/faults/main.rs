@@ -27,6 +27,7 @@ mod passing;
 mod processes;
 mod queries;
 mod releases;
+mod replay;
 mod resources;
 mod routing;
 mod startup;
@@ -70,7 +71,7 @@ macro_rules! tests {
     (@first $first:path $(, $rest:path)?) => { $first };
 }
 
-const LISTS: [&[Test]; 21] = [
+const LISTS: &[&[Test]] = &[
     sweep::TESTS,
     allocators::TESTS,
     chains::TESTS,
@@ -88,6 +89,7 @@ const LISTS: [&[Test]; 21] = [
     processes::TESTS,
     queries::TESTS,
     releases::TESTS,
+    replay::TESTS,
     resources::TESTS,
     routing::TESTS,
     startup::TESTS,
@@ -98,7 +100,7 @@ const LISTS: [&[Test]; 21] = [
 const SKIPPED: i32 = 77;
 
 fn main() -> Result<ExitCode> {
-    let mut tests = LISTS.into_iter().flatten();
+    let mut tests = LISTS.iter().copied().flatten();
     if let [_, option, job] = &env::args().collect::<Vec<_>>()[..]
         && option == CHILD_OPTION
     {

@@ -94,10 +94,10 @@ fn a_copy_that_is_older_than_the_first_kernel_gets_the_whole_count() -> Result<(
 fn an_early_copy_leaves_an_unavailable_result_alone() -> Result<()> {
     let rig = Rig::of(open()?)?;
     let invocations = Invocations::new(&rig.device)?;
-    let copy = invocations.record_copy(Flags::empty())?;
+    let (copy, pool) = (invocations.record_copy(Flags::empty())?, *invocations.pool);
     // SAFETY: the pool has this query.
-    rig.device
-        .run(|commands| unsafe { rig.device.cmd_reset_query_pool(commands.handle(), *invocations.pool, 0, 1) })?;
+    let reset = |commands: &Commands| unsafe { rig.device.cmd_reset_query_pool(commands.handle(), pool, 0, 1) };
+    rig.device.run(reset)?;
     rig.device.queue().execute(&copy)?;
     let result = invocations.result.read::<u32>()?;
     ensure!(result == [UNWRITTEN], "{result:?} was written for a query that has no result");

@@ -32,6 +32,8 @@ crate::tests! {
     dedicated_resources_are_valid_on_cuda = dedicated: CUDA,
     resources_that_share_an_allocation_are_valid_under_auto = suballocated: AUTO,
     resources_that_share_an_allocation_are_valid_on_cuda = suballocated: CUDA,
+    every_kind_is_valid_on_nvk = every_kind: Machine::NVK.validated(),
+    every_kind_is_valid_under_wsl2 = every_kind: Machine::WSL2.validated(),
 }
 
 const SIDE: u32 = 256;
@@ -198,7 +200,8 @@ fn play(work: fn(&Device) -> Result<()>) -> Result<()> {
     // The engine has no name, since DXVK and vkd3d-proton would get a GeForce untouched.
     let device =
         rig::adapter()?.open(&DeviceOptions { api: Some(Api::Nvx), ..plain }.extension(image_view_handle::NAME))?;
-    let (cells, kernel) = (Cells::new(&device)?, device.module(COPIES.ptx.as_bytes())?.function("copy_by_local")?);
+    let ptx = [COPIES.ptx.as_bytes(), &[0]].concat();
+    let (cells, kernel) = (Cells::new(&device)?, device.module(&ptx)?.function("copy_by_local")?);
     device.run(|commands| cells.chain(commands, &kernel, 0..1))?;
     work(&device)?;
     device.run(|commands| cells.chain(commands, &kernel, 1..2))?;
@@ -324,4 +327,9 @@ fn suballocated() -> Result<()> {
         ensure!(buffer.read::<u32>()?.iter().all(|&word| word == !WORD), "an image has overwritten its neighbour");
         Ok(())
     })
+}
+
+fn every_kind() -> Result<()> {
+    let kinds = [preinitialised_with_addresses, sparse_buffer, sparse_images, shared, dedicated, suballocated];
+    kinds.into_iter().try_for_each(|kind| kind())
 }
