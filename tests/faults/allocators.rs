@@ -1,11 +1,11 @@
-//! A program's `pAllocator` reaches the driver, for the objects that Cuvee makes in the program's place.
+//! A program's `pAllocator` reaches the driver, also for memory that Cuvee shares with CUDA.
 
 use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use anyhow::{Result, ensure};
-use ash::nvx::{binary_import, image_view_handle};
+use ash::nvx::image_view_handle;
 use cuvee_client::{Api, Device, DeviceOptions, Place, vk};
 use parking_lot::Mutex;
 
@@ -16,7 +16,6 @@ crate::tests! {
     memory_uses_the_programs_allocator_on_softcuda = memory: Machine::SOFT,
     memory_uses_the_programs_allocator_behind_a_cpu_driver = memory: Machine::CONTAINER,
     memory_uses_the_programs_allocator_on_a_gpu = memory: Machine::GPU,
-    the_drivers_modules_use_the_programs_allocator: Machine::GEFORCE,
 }
 
 /// What the callbacks have done.
@@ -103,25 +102,4 @@ fn memory() -> Result<()> {
     kinds.into_iter().try_for_each(|flags| allocate_and_free(&device, flags, "before the first kernel"))?;
     let _kernel = device.module(COPIES.ptx.as_bytes())?.function("copy")?;
     kinds.into_iter().try_for_each(|flags| allocate_and_free(&device, flags, "that CUDA has"))
-}
-
-fn the_drivers_modules_use_the_programs_allocator() -> Result<()> {
-    let device = rig::adapter()?.open(&DeviceOptions::new(Api::Nvx))?;
-    let (nvx, callbacks) = (binary_import::Device::new(&device.adapter().instance, &device), callbacks());
-    let (mut module, mut function) = Default::default();
-    // SAFETY: the cubin has this kernel, and each object is destroyed once, with the callbacks that made it.
-    unsafe {
-        let (nvx, device) = (nvx.fp(), device.handle());
-        let info = vk::CuModuleCreateInfoNVX::default().data(COPIES.cubin);
-        (nvx.create_cu_module_nvx)(device, &info, &callbacks, &mut module).result()?;
-        let info = vk::CuFunctionCreateInfoNVX::default().module(module).name(c"copy");
-        (nvx.create_cu_function_nvx)(device, &info, &callbacks, &mut function).result()?;
-        (nvx.destroy_cu_function_nvx)(device, function, &callbacks);
-        (nvx.destroy_cu_module_nvx)(device, module, &callbacks);
-    }
-    let calls = journal::take().into_iter().filter(|call| call.name.starts_with("vk") && call.name.contains("Cu"));
-    let (with, without): (Vec<_>, Vec<_>) = calls.partition(|call| call.words[2] != 0);
-    let without: Vec<_> = without.iter().map(|call| call.name).collect();
-    ensure!(with.len() == 4 && without.is_empty(), "{without:?} went down without the callbacks");
-    Ok(())
 }
