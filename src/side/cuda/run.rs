@@ -91,7 +91,8 @@ impl Run {
     /// Building a graph costs more than one pass on a stream, so a chain gets one only when it comes again. Launches
     /// that may overlap get one at once, since a stream would run them in turn.
     fn choose_method(&self, stream: &Stream, is_repeated: bool) -> Result<Method> {
-        let overlaps = self.launches.iter().skip(1).any(|(launch, _)| !launch.after_barrier);
+        let overlaps = Graph::can_overlap(&stream.context)
+            && self.launches.iter().skip(1).any(|(launch, _)| !launch.after_barrier);
         if !overlaps && self.launches.len() < SHORTEST_GRAPH {
             return Ok(Method::Stream);
         }

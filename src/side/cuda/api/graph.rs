@@ -1,8 +1,14 @@
-//! A run of launches as a CUDA graph, in which those with no barrier between them overlap.
+//! A run of launches as a CUDA graph. Those with no barrier between them may overlap, but they start in order.
+//!
+//! The driver's own path starts launches in order too, and real kernels rely on it: one spins until an earlier one has
+//! written. If the later one started first, it could fill the GPU for good.
 
 use std::{mem, ptr, sync::Arc};
 
-use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS_v2, CUgraph_st, CUgraphExec_st, CUgraphNode_st};
+use cudarc::driver::sys::{
+    CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER, CUDA_KERNEL_NODE_PARAMS_v2, CUgraph_st, CUgraphEdgeData, CUgraphExec_st,
+    CUgraphNode_st,
+};
 
 use super::{
     Context, Launch, Stream,
@@ -27,7 +33,19 @@ struct Node {
     arguments: Box<[u8]>,
 }
 
+/// CUDA 12.3 has edges that wait only for the start of a kernel's blocks.
+const FIRST_WITH_START_EDGES: u32 = 12_030;
+
+const AFTER_START: CUgraphEdgeData =
+    CUgraphEdgeData { from_port: CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER as u8, to_port: 0, type_: 0, reserved: [0; 5] };
+
 impl Graph {
+    /// Whether launches can overlap. Where they cannot, each waits for the end of the one before it.
+    pub fn can_overlap(context: &Context) -> bool {
+        let library = &context.device.library;
+        !library.is_soft() && library.version >= FIRST_WITH_START_EDGES
+    }
+
     pub fn build(context: &Arc<Context>, launches: &[Launch]) -> Result<Self> {
         let api = context.enter()?;
         // SAFETY: a context is current.
@@ -35,8 +53,8 @@ impl Graph {
         let mut built =
             Self { context: context.clone(), graph: Raw(graph), executable: Raw(ptr::null_mut()), nodes: Vec::new() };
 
-        let mut previous = Vec::new();
-        for stage in launches.chunk_by(|_, next| !next.after_barrier) {
+        let (mut previous, can_overlap) = (Vec::new(), Self::can_overlap(context));
+        for stage in launches.chunk_by(|_, next| can_overlap && !next.after_barrier) {
             // An empty node between two wide stages makes the number of edges their sum, not their product.
             if previous.len() > 1 && stage.len() > 1 {
                 // SAFETY: the nodes belong to this graph.
@@ -53,6 +71,11 @@ impl Graph {
                 })?;
                 previous.push(raw);
                 built.nodes.push(Node { raw: Raw(raw), geometry: launch.geometry, arguments: launch.arguments.into() });
+            }
+            if let edges @ 1.. = stage.len() - 1 {
+                let (from, to, kinds) = (previous.as_ptr(), previous[1..].as_ptr(), vec![AFTER_START; edges]);
+                // SAFETY: the nodes belong to this graph, and each of the three arrays has an element for each edge.
+                unsafe { api.cuGraphAddDependencies_v2(graph, from, to, kinds.as_ptr(), edges) }?;
             }
         }
         // SAFETY: the graph is complete.

@@ -165,6 +165,9 @@ api! {
         launch: *const CUDA_KERNEL_NODE_PARAMS_v2
     );
     cuGraphAddEmptyNode(node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize);
+    cuGraphAddDependencies_v2(
+        graph: CUgraph, from: *const CUgraphNode, to: *const CUgraphNode, kinds: *const CUgraphEdgeData, count: usize
+    );
     cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64);
     cuGraphExecKernelNodeSetParams_v2(
         executable: CUgraphExec, node: CUgraphNode, launch: *const CUDA_KERNEL_NODE_PARAMS_v2
