@@ -2,7 +2,8 @@
 
 use std::{
     fmt::Display,
-    fs::File,
+    fs::{File, TryLockError},
+    io,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -27,6 +28,8 @@ struct Writer {
     epoch: Instant,
     /// Made at the first event, so that a process that launches nothing leaves another's trace alone.
     file: Option<File>,
+    /// The process that made the file. A forked child needs one of its own.
+    owner: u32,
     /// Where the closing bracket is. The next event overwrites it, so the file is whole however the program ends.
     end: u64,
 }
@@ -34,7 +37,7 @@ struct Writer {
 /// The process has one trace, which its first instance with the setting names.
 pub fn start(path: &Path) {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    WRITER.lock().get_or_insert_with(|| Writer { path, epoch: Instant::now(), file: None, end: 0 });
+    WRITER.lock().get_or_insert_with(|| Writer { path, epoch: Instant::now(), file: None, owner: 0, end: 0 });
     IS_ON.store(true, Relaxed);
 }
 
@@ -78,7 +81,10 @@ fn write(thread: i32, category: &str, name: &str, start: Instant, end: Instant) 
 }
 
 impl Writer {
-    fn append(&mut self, event: &serde_json::Value) -> std::io::Result<()> {
+    fn append(&mut self, event: &serde_json::Value) -> io::Result<()> {
+        if std::mem::replace(&mut self.owner, std::process::id()) != self.owner {
+            (self.file, self.end) = (None, 0);
+        }
         let mut text = format!(",\n{event}");
         let file = match &mut self.file {
             Some(file) => file,
@@ -89,11 +95,26 @@ impl Writer {
                     title(Track::InBand, "Kernels in band"),
                     title(Track::Cuda, "Kernels on CUDA")
                 );
-                empty.insert(File::create(&self.path)?)
+                empty.insert(create(&self.path)?)
             }
         };
         file.write_all_at(format!("{text}]\n").as_bytes(), self.end)?;
         self.end += text.len() as u64;
         Ok(())
     }
+}
+
+/// Empties the file and locks it for the life of the process. If another process has it, this one gets a file beside
+/// it, with its own ID before the extension.
+fn create(path: &Path) -> io::Result<File> {
+    let file = File::options().write(true).create(true).truncate(false).open(path)?;
+    if !file.metadata()?.is_file() {
+        return Ok(file);
+    }
+    // A file system that has no locks is no reason to go without a trace.
+    let Err(TryLockError::WouldBlock) = file.try_lock() else { return file.set_len(0).map(|()| file) };
+    let own = path.with_extension("").with_added_extension(std::process::id().to_string());
+    let own = own.with_added_extension(path.extension().unwrap_or_default());
+    tracing::info!("another process is writing {}, so this one's trace is {}", path.display(), own.display());
+    File::create(own)
 }
