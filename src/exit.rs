@@ -2,7 +2,7 @@
 //!
 //! The drivers tear themselves down in `atexit` handlers and destructors, and a call after that may crash. Ours is
 //! registered later than theirs, so it runs first, and stops our threads. A program's own handler may still go on to
-//! use its device, and would then wait for a relay in vain, so any such call lets the threads go again.
+//! wait for its device, and would wait for a relay in vain, so a call that submits, waits or polls lets the threads go.
 
 use std::{
     process,
@@ -61,7 +61,7 @@ pub fn watch() {
     });
 }
 
-/// The program is using a device.
+/// The program is about to depend on the progress of our threads.
 #[inline]
 pub fn resume() {
     if IS_EXITING.load(Relaxed) {

@@ -62,6 +62,7 @@ impl Janitor {
 
     /// Waits until everything handed over so far is gone.
     pub fn finish(&self) {
+        exit::resume();
         let (marker, gone) = mpsc::channel::<()>();
         self.dispose(marker);
         let _ = gone.recv();

@@ -38,7 +38,7 @@ use parking_lot::RwLock;
 
 use self::{hidden::HiddenCommands, registry::Registry};
 use crate::{
-    device::Device, exit, instance::Instance, kernel::Kernel, messenger::Messengers, next::Next, physical::Physical,
+    device::Device, instance::Instance, kernel::Kernel, messenger::Messengers, next::Next, physical::Physical,
     record::CommandBuffer, submit::Queue,
 };
 
@@ -92,7 +92,6 @@ fn guard<T: Failure>(body: impl FnOnce() -> T) -> T {
 /// The device must not be destroyed during the call.
 #[inline]
 unsafe fn with_device<T: Failure>(device: vk::Device, body: impl FnOnce(&Device) -> T) -> T {
-    exit::resume();
     // SAFETY: the caller vouches for the device.
     guard(|| unsafe { DEVICES.get(device.as_raw()) }.and_then(|entry| entry.served.as_ref()).map_or(T::FAILED, body))
 }
@@ -110,7 +109,6 @@ unsafe fn ours_or_drivers<T: Failure, F: Copy>(
 ) -> T {
     // SAFETY: the caller vouches for the device.
     let Some(entry) = (unsafe { DEVICES.get(handle.as_raw()) }) else { return T::FAILED };
-    exit::resume();
     guard(|| match entry.served.as_ref().filter(|device| is_ours(device)) {
         Some(device) => ours(device),
         // SAFETY: the caller vouches for the type.

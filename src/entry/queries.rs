@@ -5,7 +5,10 @@ use std::{ffi::c_void, slice};
 use ash::vk;
 
 use super::{hook::with_recording, with_device};
-use crate::query::{Destination, Event, ResultCopy};
+use crate::{
+    exit,
+    query::{Destination, Event, ResultCopy},
+};
 
 pub unsafe extern "system" fn begin_query(
     buffer: vk::CommandBuffer,
@@ -140,6 +143,7 @@ pub unsafe extern "system" fn get_query_pool_results(
     stride: u64,
     flags: vk::QueryResultFlags,
 ) -> vk::Result {
+    exit::resume();
     // SAFETY: the arguments are valid, so `data` has room for `size` bytes.
     unsafe {
         with_device(handle, |device| {

@@ -3,7 +3,7 @@
 use ash::vk;
 
 use super::{Failure, with_device};
-use crate::{chain, submit::Binary};
+use crate::{chain, exit, submit::Binary};
 
 pub unsafe extern "system" fn create_semaphore(
     handle: vk::Device,
@@ -153,6 +153,7 @@ pub unsafe extern "system" fn wait_for_fences(
 
 /// Gives the driver's answer, unless the device is lost by the time it comes.
 unsafe fn observed(device: vk::Device, call: impl FnOnce(&ash::Device) -> vk::Result) -> vk::Result {
+    exit::resume();
     // SAFETY: the callers' device is live.
     unsafe { with_device(device, |device| device.scheduler.observe_loss(call(&device.next.core))) }
 }

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
+    exit,
     messenger::Messengers,
     next::Next,
 };
@@ -82,6 +83,7 @@ impl Scheduler {
 
     /// Waits in slices, since what the program waits for may never be submitted once the device is lost.
     pub fn wait(&self, timeout: u64, wait: impl Fn(u64) -> Code) -> Code {
+        exit::resume();
         let mut left = timeout;
         loop {
             // The program takes a loss to mean that its work has ended, so the driver gets a whole slice to end it.
@@ -110,6 +112,7 @@ impl Scheduler {
 
     /// Waits until a signal may be exported as a sync fd, which has the rules of a wait.
     pub fn settle(&self, binary: Binary) {
+        exit::resume();
         let relays = self.order.lock().take_binary(binary, self.counter());
         // After a loss the export is as good as it can be.
         let _ = self.wait_for_relays(&relays);
