@@ -30,8 +30,12 @@ impl Recording {
 
     pub fn copy_query_results(&mut self, copy: ResultCopy) {
         copy.record(self.current_piece());
-        // A recording that is made later may split these queries. But a precaution must not itself split one, or fail.
-        let as_precaution = self.recorder.sides.has_kernel_that_cuts.load(Relaxed)
+        // A recording that is made later may split these queries. Before any kernel exists, only a buffer that is made
+        // to be kept is likely to meet one. And a precaution must not itself split a query, or fail.
+        let sides = &self.recorder.sides;
+        let expects_cuts =
+            sides.has_kernel_that_cuts.load(Relaxed) || (sides.profile.sides.must_cut() && self.pieces.is_reusable());
+        let as_precaution = expects_cuts
             && !self.scopes.has_query()
             && !self.pieces.inherits_queries()
             && self.state.unreplayable().is_none();
