@@ -321,11 +321,11 @@ impl Context {
 }
 
 /// Checks the result with which a call was declined. vk.xml lists no `VK_ERROR_INITIALIZATION_FAILED` for
-/// `vkEndCommandBuffer`, which may give `VK_ERROR_UNKNOWN` in its place.
+/// `vkEndCommandBuffer`, which gives `VK_ERROR_UNKNOWN` in its place.
 fn expect_declined(error: anyhow::Error) -> Result<()> {
     let is_from_recording = error.chain().any(|cause| cause.to_string().starts_with("vkEndCommandBuffer"));
     match result_of(&error) {
-        Some(vk::Result::ERROR_INITIALIZATION_FAILED) => Ok(()),
+        Some(vk::Result::ERROR_INITIALIZATION_FAILED) if !is_from_recording => Ok(()),
         Some(vk::Result::ERROR_UNKNOWN) if is_from_recording => Ok(()),
         Some(_) => Err(error.context("that is not the result with which this call declines")),
         None => Err(error),

@@ -38,6 +38,11 @@ pub const CASES: &[Case] = &[
     case!(memory_without_addresses_still_works, Plain, "An allocation without the device-address flag is unaffected."),
     case!(ext_buffer_device_address_works, Plain, "As DLSS needs, addresses from VK_EXT_buffer_device_address work."),
     case!(freeing_memory_closes_no_other_file, Plain, "Files opened after an allocation was shared survive its free."),
+    case!(
+        preinitialised_image_keeps_its_texels,
+        Plain,
+        "A linear image keeps the host's texels in memory with addresses."
+    ),
 ];
 
 const BYTES: u64 = CELLS as u64 * 4;
@@ -248,4 +253,55 @@ fn freeing_memory_closes_no_other_file(cx: &Context) -> Result<()> {
     let files = (0..32).map(|_| tempfile::tempfile()).collect::<Result<Vec<File>, _>>()?;
     drop((cells, rig));
     files.into_iter().try_for_each(|mut file| file.write_all(b"still open").context("writing to the program's file"))
+}
+
+/// DXVK takes its mapped images from the same allocations as its buffers, which an implementation may export.
+fn preinitialised_image_keeps_its_texels(cx: &Context) -> Result<()> {
+    const SIDE: u32 = 64;
+    let (rig, colour) = (cx.rig()?, vk::ImageAspectFlags::COLOR);
+    let extent = vk::Extent3D { width: SIDE, height: SIDE, depth: 1 };
+    let info = vk::ImageCreateInfo::default()
+        .image_type(vk::ImageType::TYPE_2D)
+        .format(vk::Format::R8G8B8A8_UNORM)
+        .extent(extent)
+        .mip_levels(1)
+        .array_layers(1)
+        .samples(vk::SampleCountFlags::TYPE_1)
+        .tiling(vk::ImageTiling::LINEAR)
+        .usage(vk::ImageUsageFlags::TRANSFER_SRC | vk::ImageUsageFlags::SAMPLED)
+        .initial_layout(vk::ImageLayout::PREINITIALIZED);
+    // SAFETY: every driver has such an image, and these queries name its one subresource.
+    let (image, needs, layout) = unsafe {
+        let image = rig.own("an image", || rig.create_image(&info, None))?;
+        let layout = rig.get_image_subresource_layout(*image, vk::ImageSubresource::default().aspect_mask(colour));
+        let needs = rig.get_image_memory_requirements(*image);
+        (image, needs, layout)
+    };
+    let memory = rig.memory(needs.size, rig.memory_type(needs.memory_type_bits, Place::Host)?)?;
+    // SAFETY: the memory has the size and a type that the image needs.
+    rig.call("binding the image", || unsafe { rig.bind_image_memory(*image, memory.handle(), 0) })?;
+    // Each word holds its own index.
+    let words = memory.buffer(0, needs.size)?;
+    words.write(&Vec::from_iter(0..needs.size as u32 / 4))?;
+
+    let copy = rig.buffer(u64::from(SIDE * SIDE * 4), Place::Host)?;
+    let barrier = vk::ImageMemoryBarrier::default()
+        .image(*image)
+        .old_layout(vk::ImageLayout::PREINITIALIZED)
+        .new_layout(vk::ImageLayout::TRANSFER_SRC_OPTIMAL)
+        .dst_access_mask(Access::TRANSFER_READ)
+        .subresource_range(vk::ImageSubresourceRange::default().aspect_mask(colour).level_count(1).layer_count(1));
+    let whole = vk::ImageSubresourceLayers::default().aspect_mask(colour).layer_count(1);
+    let region = vk::BufferImageCopy::default().image_subresource(whole).image_extent(extent);
+    rig.run(|commands| {
+        let (handle, flags) = (commands.handle(), vk::DependencyFlags::empty());
+        // SAFETY: the buffer is recording, and the copy has room for the image, which the barrier gives this layout.
+        unsafe {
+            rig.cmd_pipeline_barrier(handle, Stage::HOST, Stage::TRANSFER, flags, &[], &[], &[barrier]);
+            rig.cmd_copy_image_to_buffer(handle, *image, barrier.new_layout, copy.handle(), &[region]);
+        }
+        commands.barrier();
+    })?;
+    let row = |y| (0..SIDE).map(move |x| ((layout.offset + y * layout.row_pitch) / 4) as u32 + x);
+    expect_same("the texels", &copy.read()?, &Vec::from_iter((0..SIDE.into()).flat_map(row)))
 }

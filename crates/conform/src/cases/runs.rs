@@ -13,6 +13,7 @@ pub const CASES: &[Case] = &[
     case!(similar_chains_keep_their_arguments, Plain, "Two live chains of one shape each keep their own arguments."),
     case!(independent_launches_all_run, Plain, "1,000 launches with no barrier all end before the next barrier."),
     case!(barriers_divide_groups_of_launches, Plain, "Every launch of a group sees every launch of the group before."),
+    case!(launch_may_wait_for_an_earlier_one, Plain, "Launches with no barrier between them start in order.").beyond(),
 ];
 
 fn chain(rig: &Rig, commands: &Commands, cells: &Buffer, keys: impl IntoIterator<Item = u32>) {
@@ -149,4 +150,25 @@ fn independent_launches_all_run(cx: &Context) -> Result<()> {
 fn barriers_divide_groups_of_launches(cx: &Context) -> Result<()> {
     // The groups divide the cells differently, so a launch depends on several of the group before.
     expect_groups(cx, 120, &[10, 120, 24, 15, 60, 8].repeat(40))
+}
+
+/// Each waiting launch has more threads than a GPU holds, so it keeps out an earlier one that has not started.
+fn launch_may_wait_for_an_earlier_one(cx: &Context) -> Result<()> {
+    const PAIRS: u64 = 8;
+    const NANOSECONDS: u64 = 20_000_000;
+    let rig = cx.rig()?;
+    let module = rig.module(gpu::CLOCK)?;
+    let (set, wait) = (module.function("set_flag")?, module.function("await_launch")?);
+    let (flags, gave_up) = (rig.buffer(4 * PAIRS, Place::Device)?, rig.buffer_from(&[0u32], Place::Host)?);
+    let commands = rig.record(|commands| {
+        commands.fill(&flags, 0);
+        commands.barrier();
+        for flag in (0..PAIRS).map(|pair| flags.address() + 4 * pair) {
+            commands.launch(&set, Shape::new(1, 1), &args![flag]);
+            commands.launch(&wait, Shape::new(600, 512), &args![flag, gave_up.address(), NANOSECONDS]);
+        }
+        commands.barrier();
+    })?;
+    (0..3).try_for_each(|_| rig.queue().execute(&commands))?;
+    expect_same("the number of blocks that waited in vain", &gave_up.read()?, &[0u32])
 }
