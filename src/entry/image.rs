@@ -20,7 +20,7 @@ pub unsafe extern "system" fn create_image(
     allocator: *const vk::AllocationCallbacks,
     out: *mut vk::Image,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkCreateImage-pCreateInfo-parameter. The changes to it are ones that the driver supports.
     unsafe {
         with_images(handle, |device, images| {
             let created = images.with_image_info(Valid::new(info), |info, fitness| {
@@ -40,7 +40,7 @@ pub unsafe extern "system" fn get_device_image_memory_requirements(
     info: *const vk::DeviceImageMemoryRequirements,
     out: *mut vk::MemoryRequirements2,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkGetDeviceImageMemoryRequirements-pInfo-parameter and -pMemoryRequirements-parameter.
     unsafe {
         with_images(handle, |device, images| {
             let ask = |image: &vk::ImageCreateInfo| {
@@ -59,7 +59,7 @@ pub unsafe extern "system" fn destroy_image(
     image: vk::Image,
     allocator: *const vk::AllocationCallbacks,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_images(handle, |device, images| {
             images.remove_image(image);
@@ -74,7 +74,7 @@ pub unsafe extern "system" fn bind_image_memory(
     memory: vk::DeviceMemory,
     offset: u64,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_images(handle, |device, images| {
             let result = (device.next.core.fp_v1_0().bind_image_memory)(handle, image, memory, offset);
@@ -88,7 +88,7 @@ pub unsafe extern "system" fn bind_image_memory2(
     count: u32,
     infos: *const vk::BindImageMemoryInfo,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkBindImageMemory2-pBindInfos-parameter, and the driver gets the program's own call.
     unsafe {
         with_images(handle, |device, images| {
             on_success((device.next.core.fp_v1_1().bind_image_memory2)(handle, count, infos), || {
@@ -104,7 +104,7 @@ pub unsafe extern "system" fn create_image_view(
     allocator: *const vk::AllocationCallbacks,
     out: *mut vk::ImageView,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkCreateImageView-pCreateInfo-parameter, and on success the driver has written the handle.
     unsafe {
         with_images(handle, |device, images| {
             let result = (device.next.core.fp_v1_0().create_image_view)(handle, info, allocator, out);
@@ -118,7 +118,7 @@ pub unsafe extern "system" fn destroy_image_view(
     view: vk::ImageView,
     allocator: *const vk::AllocationCallbacks,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_images(handle, |device, images| {
             images.remove_view(view);
@@ -133,7 +133,7 @@ pub unsafe extern "system" fn create_sampler(
     allocator: *const vk::AllocationCallbacks,
     out: *mut vk::Sampler,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkCreateSampler-pCreateInfo-parameter, and on success the driver has written the handle.
     unsafe {
         with_images(handle, |device, images| {
             let result = (device.next.core.fp_v1_0().create_sampler)(handle, info, allocator, out);
@@ -147,7 +147,7 @@ pub unsafe extern "system" fn destroy_sampler(
     sampler: vk::Sampler,
     allocator: *const vk::AllocationCallbacks,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_images(handle, |device, images| {
             images.remove_sampler(sampler);

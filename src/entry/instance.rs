@@ -77,7 +77,7 @@ pub unsafe extern "system" fn enumerate_physical_devices(
     count: *mut u32,
     out: *mut vk::PhysicalDevice,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and on success `count` handles have been written.
+    // SAFETY: the driver gets the program's own call, and on success has written `count` handles.
     unsafe {
         with_instance(handle, |instance| {
             let result = (instance.next.core.fp_v1_0().enumerate_physical_devices)(handle, count, out);
@@ -94,7 +94,7 @@ pub unsafe extern "system" fn enumerate_physical_device_groups(
     count: *mut u32,
     out: *mut vk::PhysicalDeviceGroupProperties,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and on success `count` groups have been written.
+    // SAFETY: the driver gets the program's own call, and on success has written `count` groups.
     unsafe {
         with_instance(handle, |instance| {
             let result = (instance.next.core.fp_v1_1().enumerate_physical_device_groups)(handle, count, out);
@@ -125,7 +125,7 @@ pub unsafe extern "system" fn enumerate_device_extension_properties(
     count: *mut u32,
     out: *mut vk::ExtensionProperties,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid. The loader answers for a named layer, from its manifest.
+    // SAFETY: the name is null or a C string, and `out` is null or has room for `count` elements.
     unsafe {
         with_physical(handle, |physical| match layer.as_ref() {
             None | Some(0) => match physical.extensions() {
@@ -141,7 +141,7 @@ pub unsafe extern "system" fn get_physical_device_features2(
     handle: vk::PhysicalDevice,
     out: *mut vk::PhysicalDeviceFeatures2,
 ) {
-    // SAFETY: the arguments are valid. Drivers pass over the structs that they do not know.
+    // SAFETY: VUID-vkGetPhysicalDeviceFeatures2-pFeatures-parameter. Drivers pass over structs that they do not know.
     unsafe {
         with_physical(handle, |physical| {
             physical.next.core.get_physical_device_features2(handle, &mut *out);
@@ -154,7 +154,7 @@ pub unsafe extern "system" fn get_physical_device_properties2(
     handle: vk::PhysicalDevice,
     out: *mut vk::PhysicalDeviceProperties2,
 ) {
-    // SAFETY: the arguments are valid. Drivers pass over the structs that they do not know.
+    // SAFETY: VUID-vkGetPhysicalDeviceProperties2-pProperties-parameter. Drivers pass over unknown structs.
     unsafe {
         with_physical(handle, |physical| {
             physical.next.core.get_physical_device_properties2(handle, &mut *out);
@@ -168,7 +168,7 @@ pub unsafe extern "system" fn get_tool_properties(
     count: *mut u32,
     out: *mut vk::PhysicalDeviceToolProperties<'static>,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and each element's chain is left as it was.
+    // SAFETY: `out` is null or has room for `count` elements, and each one's chain is left as it was.
     unsafe {
         with_physical(handle, |physical| {
             count_or_fill(&physical.tools(), count, out, |&tool, out| {
@@ -184,7 +184,7 @@ pub unsafe extern "system" fn create_messenger(
     allocator: *const vk::AllocationCallbacks,
     out: *mut vk::DebugUtilsMessengerEXT,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and the callback may be called until the messenger is destroyed.
+    // SAFETY: VUID-vkCreateDebugUtilsMessengerEXT-pCreateInfo-parameter. The callback lasts as long as the messenger.
     unsafe {
         with_instance(handle, |instance| {
             let create = instance.next.create_messenger;
@@ -202,7 +202,7 @@ pub unsafe extern "system" fn destroy_messenger(
     messenger: vk::DebugUtilsMessengerEXT,
     allocator: *const vk::AllocationCallbacks,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the instance is live, and the next layer gets the program's own call.
     unsafe {
         with_instance(handle, |instance| {
             instance.messengers.remove(messenger);

@@ -35,7 +35,7 @@ pub unsafe extern "system" fn create_instance(
     allocator: *const vk::AllocationCallbacks,
     out: *mut vk::Instance,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and the loader owns the link, which each layer is meant to advance.
+    // SAFETY: VUID-vkCreateInstance-pCreateInfo-parameter. The loader owns the link, which each layer is meant to advance.
     guard(|| unsafe {
         let mut structs =
             loader_structs::<VkLayerInstanceCreateInfo>((*info).p_next, vk::StructureType::LOADER_INSTANCE_CREATE_INFO);

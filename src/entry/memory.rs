@@ -68,7 +68,7 @@ pub unsafe extern "system" fn free_memory(
     memory: vk::DeviceMemory,
     allocator: *const vk::AllocationCallbacks,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_memories(device, |device, memories| {
             memories.free(memory, || device.next.core.free_memory(memory, allocator.as_ref()))
@@ -82,7 +82,7 @@ pub unsafe extern "system" fn create_buffer(
     allocator: *const vk::AllocationCallbacks,
     out: *mut vk::Buffer,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkCreateBuffer-pCreateInfo-parameter. The changes to it are ones that the driver supports.
     unsafe {
         with_memories(handle, |device, memories| {
             let create = device.next.core.fp_v1_0().create_buffer;
@@ -101,7 +101,7 @@ pub unsafe extern "system" fn destroy_buffer(
     buffer: vk::Buffer,
     allocator: *const vk::AllocationCallbacks,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_memories(device, |device, memories| {
             memories.unreachable.remove_buffer(buffer);
@@ -115,7 +115,7 @@ pub unsafe extern "system" fn get_device_buffer_memory_requirements(
     info: *const vk::DeviceBufferMemoryRequirements,
     out: *mut vk::MemoryRequirements2,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkGetDeviceBufferMemoryRequirements-pInfo-parameter and -pMemoryRequirements-parameter.
     unsafe {
         with_memories(device, |device, memories| {
             let ask = |buffer: &vk::BufferCreateInfo| {
@@ -135,7 +135,7 @@ pub unsafe extern "system" fn bind_buffer_memory(
     memory: vk::DeviceMemory,
     offset: u64,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_memories(handle, |device, memories| {
             memories.unreachable.note_binding(buffer, memory);
@@ -149,7 +149,7 @@ pub unsafe extern "system" fn bind_buffer_memory2(
     count: u32,
     infos: *const vk::BindBufferMemoryInfo,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkBindBufferMemory2-pBindInfos-parameter, and the driver gets the program's own call.
     unsafe {
         with_memories(handle, |device, memories| {
             array(infos, count).iter().for_each(|info| memories.unreachable.note_binding(info.buffer, info.memory));
@@ -162,7 +162,7 @@ pub unsafe extern "system" fn get_buffer_device_address(
     device: vk::Device,
     info: *const vk::BufferDeviceAddressInfo,
 ) -> u64 {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkGetBufferDeviceAddress-pInfo-parameter, and the driver gets the program's own call.
     unsafe {
         with_memories(device, |device, memories| {
             let address = device.next.core.get_buffer_device_address(&*info);
@@ -178,7 +178,7 @@ pub unsafe extern "system" fn get_drivers_view_address(
     view: vk::ImageView,
     out: *mut vk::ImageViewAddressPropertiesNVX,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and the type is the command's.
+    // SAFETY: VUID-vkGetImageViewAddressNVX-pProperties-parameter, and the type is the command's.
     unsafe {
         with_memories(handle, |device, memories| {
             let get = device.next.typed::<vk::PFN_vkGetImageViewAddressNVX>(c"vkGetImageViewAddressNVX");
@@ -197,7 +197,7 @@ pub unsafe extern "system" fn destroy_drivers_view(
     view: vk::ImageView,
     allocator: *const vk::AllocationCallbacks,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_memories(device, |device, memories| {
             memories.unreachable.remove_view(view);

@@ -193,7 +193,7 @@ pub unsafe extern "system" fn set_debug_utils_name(
     device: vk::Device,
     info: *const vk::DebugUtilsObjectNameInfoEXT,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkSetDebugUtilsObjectNameEXT-pNameInfo-parameter.
     unsafe { name_or_tag(device, c"vkSetDebugUtilsObjectNameEXT", (*info).object_type, info) }
 }
 
@@ -201,7 +201,7 @@ pub unsafe extern "system" fn set_debug_utils_tag(
     device: vk::Device,
     info: *const vk::DebugUtilsObjectTagInfoEXT,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkSetDebugUtilsObjectTagEXT-pTagInfo-parameter.
     unsafe { name_or_tag(device, c"vkSetDebugUtilsObjectTagEXT", (*info).object_type, info) }
 }
 
@@ -209,7 +209,7 @@ pub unsafe extern "system" fn set_debug_marker_name(
     device: vk::Device,
     info: *const vk::DebugMarkerObjectNameInfoEXT,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid. The two enums give the layer's objects the same numbers.
+    // SAFETY: VUID-vkDebugMarkerSetObjectNameEXT-pNameInfo-parameter. The two enums number the layer's objects alike.
     unsafe {
         name_or_tag(
             device,
@@ -224,7 +224,7 @@ pub unsafe extern "system" fn set_debug_marker_tag(
     device: vk::Device,
     info: *const vk::DebugMarkerObjectTagInfoEXT,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid. The two enums give the layer's objects the same numbers.
+    // SAFETY: VUID-vkDebugMarkerSetObjectTagEXT-pTagInfo-parameter. The two enums number the layer's objects alike.
     unsafe {
         name_or_tag(
             device,
@@ -242,7 +242,7 @@ pub unsafe extern "system" fn set_private_data(
     slot: vk::PrivateDataSlot,
     data: u64,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the driver gets the program's own call, unless it names an object that the driver does not know.
     unsafe {
         with_device(handle, |device| {
             if !is_ours(kind) {
@@ -263,7 +263,7 @@ pub unsafe extern "system" fn get_private_data(
     slot: vk::PrivateDataSlot,
     out: *mut u64,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkGetPrivateData-pData-parameter, and the driver is asked only about its own objects.
     unsafe {
         with_device(handle, |device| {
             if !is_ours(kind) {
@@ -284,7 +284,7 @@ pub unsafe extern "system" fn destroy_private_data_slot(
     slot: vk::PrivateDataSlot,
     allocator: *const vk::AllocationCallbacks,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_device(device, |device| {
             device.objects.lock().values_mut().for_each(|object| object.private_data.retain(|&other, _| other != slot));

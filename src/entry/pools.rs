@@ -13,7 +13,7 @@ pub unsafe extern "system" fn allocate_command_buffers(
     info: *const vk::CommandBufferAllocateInfo,
     out: *mut vk::CommandBuffer,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and each recording is removed when its buffer is freed or its pool destroyed.
+    // SAFETY: on success the driver has written the buffers. Each is removed when it is freed or its pool destroyed.
     unsafe {
         with_device(handle, |device| {
             let result = (device.next.core.fp_v1_0().allocate_command_buffers)(handle, info, out);
@@ -37,7 +37,7 @@ pub unsafe extern "system" fn free_command_buffers(
     count: u32,
     buffers: *const vk::CommandBuffer,
 ) {
-    // SAFETY: the arguments are valid, and nothing else is using the pool or its buffers.
+    // SAFETY: VUID-vkFreeCommandBuffers-pCommandBuffers-00048, and the program synchronises the pool and its buffers.
     unsafe {
         with_device(handle, |device| {
             for buffer in array(buffers, count) {
@@ -54,7 +54,7 @@ pub unsafe extern "system" fn reset_command_pool(
     pool: vk::CommandPool,
     flags: vk::CommandPoolResetFlags,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and nothing else is using the pool or its buffers.
+    // SAFETY: the program synchronises its use of the pool, and so of all the pool's buffers.
     unsafe {
         with_device(handle, |device| {
             let buffers: Vec<_> = device.pools.lock().get(&pool).into_iter().flatten().copied().collect();
@@ -69,7 +69,7 @@ pub unsafe extern "system" fn destroy_command_pool(
     pool: vk::CommandPool,
     allocator: *const vk::AllocationCallbacks,
 ) {
-    // SAFETY: the arguments are valid, and nothing else is using the pool or its buffers.
+    // SAFETY: the program synchronises its use of the pool, and so of all the pool's buffers.
     unsafe {
         with_device(device, |device| {
             let buffers = device.pools.lock().remove(&pool);
@@ -83,7 +83,7 @@ pub unsafe extern "system" fn begin_command_buffer(
     buffer: vk::CommandBuffer,
     info: *const vk::CommandBufferBeginInfo,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkBeginCommandBuffer-pBeginInfo-parameter, and the program synchronises its use of the buffer.
     unsafe { with_buffer(buffer, |buffer| buffer.begin(Valid::new(info))) }.unwrap_or(vk::Result::FAILED)
 }
 
@@ -99,7 +99,7 @@ pub unsafe extern "system" fn reset_command_buffer(
     buffer: vk::CommandBuffer,
     flags: vk::CommandBufferResetFlags,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the program synchronises its use of the buffer, and the driver gets the program's own call.
     let result = unsafe {
         with_buffer(buffer, |ours| {
             ours.reset();

@@ -16,12 +16,12 @@ pub unsafe extern "system" fn begin_query(
     query: u32,
     flags: vk::QueryControlFlags,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the program synchronises its use of the command buffer.
     unsafe { with_recording(buffer, |recording| recording.begin_query(pool, query, flags, None)) };
 }
 
 pub unsafe extern "system" fn end_query(buffer: vk::CommandBuffer, pool: vk::QueryPool, query: u32) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the program synchronises its use of the command buffer.
     unsafe { with_recording(buffer, |recording| recording.end_query(pool, query, None)) };
 }
 
@@ -32,7 +32,7 @@ pub unsafe extern "system" fn begin_query_indexed(
     flags: vk::QueryControlFlags,
     index: u32,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the program synchronises its use of the command buffer.
     unsafe { with_recording(buffer, |recording| recording.begin_query(pool, query, flags, Some(index))) };
 }
 
@@ -42,7 +42,7 @@ pub unsafe extern "system" fn end_query_indexed(
     query: u32,
     index: u32,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the program synchronises its use of the command buffer.
     unsafe { with_recording(buffer, |recording| recording.end_query(pool, query, Some(index))) };
 }
 
@@ -52,7 +52,7 @@ pub unsafe extern "system" fn cmd_reset_query_pool(
     first: u32,
     count: u32,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the program synchronises its use of the command buffer.
     unsafe { with_recording(buffer, |recording| recording.reset_queries(pool, first..first + count)) };
 }
 
@@ -96,7 +96,7 @@ pub unsafe extern "system" fn create_query_pool(
     allocator: *const vk::AllocationCallbacks,
     out: *mut vk::QueryPool,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkCreateQueryPool-pCreateInfo-parameter, and on success the driver has written the handle.
     unsafe {
         with_device(handle, |device| {
             let result = (device.next.core.fp_v1_0().create_query_pool)(handle, info, allocator, out);
@@ -113,7 +113,7 @@ pub unsafe extern "system" fn destroy_query_pool(
     pool: vk::QueryPool,
     allocator: *const vk::AllocationCallbacks,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_device(device, |device| {
             device.recorder.queries.remove_pool(pool);
@@ -123,7 +123,7 @@ pub unsafe extern "system" fn destroy_query_pool(
 }
 
 pub unsafe extern "system" fn reset_query_pool(device: vk::Device, pool: vk::QueryPool, first: u32, count: u32) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_device(device, |device| {
             // Only a copy can fail to apply.
@@ -144,7 +144,7 @@ pub unsafe extern "system" fn get_query_pool_results(
     flags: vk::QueryResultFlags,
 ) -> vk::Result {
     exit::resume();
-    // SAFETY: the arguments are valid, so `data` has room for `size` bytes.
+    // SAFETY: VUID-vkGetQueryPoolResults-pData-parameter gives `data` room for `size` bytes.
     unsafe {
         with_device(handle, |device| {
             // After a loss, the query's commands may never have been submitted.

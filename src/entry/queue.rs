@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub unsafe extern "system" fn get_device_queue(device: vk::Device, family: u32, index: u32, out: *mut vk::Queue) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkGetDeviceQueue-pQueue-parameter, and the driver gets the program's own indices.
     unsafe { with_device(device, |device| *out = register(device, device.next.core.get_device_queue(family, index))) }
 }
 
@@ -26,7 +26,7 @@ pub unsafe extern "system" fn get_device_queue2(
     info: *const vk::DeviceQueueInfo2,
     out: *mut vk::Queue,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkGetDeviceQueue2-pQueueInfo-parameter and -pQueue-parameter.
     unsafe { with_device(device, |device| *out = register(device, device.next.core.get_device_queue2(&*info))) }
 }
 
@@ -54,7 +54,7 @@ pub unsafe extern "system" fn submit<B: Batch>(
 }
 
 pub unsafe extern "system" fn present(handle: vk::Queue, info: *const vk::PresentInfoKHR) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkQueuePresentKHR-pPresentInfo-parameter, which covers its semaphores.
     unsafe {
         with_queue(handle, |queue| {
             let waits = with_values(array((*info).p_wait_semaphores, (*info).wait_semaphore_count), &[]);
@@ -72,7 +72,7 @@ pub unsafe extern "system" fn bind_sparse(
     infos: *const vk::BindSparseInfo,
     fence: vk::Fence,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid, and so is each batch by itself.
+    // SAFETY: VUID-vkQueueBindSparse-pBindInfo-parameter, which makes each batch valid by itself.
     unsafe {
         with_queue(handle, |queue| {
             let bind = queue.scheduler.next.core.fp_v1_0().queue_bind_sparse;

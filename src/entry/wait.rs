@@ -11,7 +11,7 @@ pub unsafe extern "system" fn create_semaphore(
     allocator: *const vk::AllocationCallbacks,
     out: *mut vk::Semaphore,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkCreateSemaphore-pCreateInfo-parameter, and on success the driver has written the handle.
     unsafe {
         with_device(handle, |device| {
             let result = (device.next.core.fp_v1_0().create_semaphore)(handle, info, allocator, out);
@@ -29,7 +29,7 @@ pub unsafe extern "system" fn destroy_semaphore(
     semaphore: vk::Semaphore,
     allocator: *const vk::AllocationCallbacks,
 ) {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_device(device, |device| {
             device.scheduler.remove_semaphore(semaphore);
@@ -39,7 +39,7 @@ pub unsafe extern "system" fn destroy_semaphore(
 }
 
 pub unsafe extern "system" fn signal_semaphore(handle: vk::Device, info: *const vk::SemaphoreSignalInfo) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_device(handle, |device| {
             // At a loss, the layer has sent every signal that a queue waited for.
@@ -56,7 +56,7 @@ pub unsafe extern "system" fn get_semaphore_fd(
     info: *const vk::SemaphoreGetFdInfoKHR,
     out: *mut i32,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: VUID-vkGetSemaphoreFdKHR-pGetFdInfo-parameter, and the driver gets the program's own call.
     unsafe {
         with_device(handle, |device| {
             if (*info).handle_type == vk::ExternalSemaphoreHandleTypeFlags::SYNC_FD {
@@ -102,17 +102,17 @@ pub unsafe extern "system" fn get_semaphore_counter_value(
     semaphore: vk::Semaphore,
     out: *mut u64,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe { observed(handle, |next| (next.fp_v1_2().get_semaphore_counter_value)(handle, semaphore, out)) }
 }
 
 pub unsafe extern "system" fn get_fence_status(handle: vk::Device, fence: vk::Fence) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe { observed(handle, |next| (next.fp_v1_0().get_fence_status)(handle, fence)) }
 }
 
 pub unsafe extern "system" fn get_event_status(handle: vk::Device, event: vk::Event) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe { observed(handle, |next| (next.fp_v1_0().get_event_status)(handle, event)) }
 }
 
@@ -126,7 +126,7 @@ pub unsafe extern "system" fn wait_semaphores(
     info: *const vk::SemaphoreWaitInfo,
     timeout: u64,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the driver gets the program's own call, with a shorter timeout.
     unsafe {
         with_device(handle, |device| {
             device.scheduler.wait(timeout, |slice| (device.next.core.fp_v1_2().wait_semaphores)(handle, info, slice))
@@ -141,7 +141,7 @@ pub unsafe extern "system" fn wait_for_fences(
     all: vk::Bool32,
     timeout: u64,
 ) -> vk::Result {
-    // SAFETY: the arguments are valid.
+    // SAFETY: the driver gets the program's own call, with a shorter timeout.
     unsafe {
         with_device(handle, |device| {
             device
