@@ -21,6 +21,14 @@ impl Side {
         }
     }
 
+    /// It ends a sentence such as "the run goes".
+    pub fn direction(self) -> &'static str {
+        match self {
+            Self::Native => "in band",
+            Self::Cuda => "to CUDA",
+        }
+    }
+
     /// Whether a command buffer has to be cut for a launch there.
     pub fn needs_cut(self) -> bool {
         match self {

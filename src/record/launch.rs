@@ -90,7 +90,7 @@ impl Recording {
             reason_not_to_cut: self.reason_not_to_cut(),
         };
         while let Some((side, reason)) = route::choose(&run) {
-            tracing::debug!("a run of {} launches goes {}: {reason}", self.pending.launches().len(), side.place());
+            tracing::debug!("a run of {} launches goes {}: {reason}", self.pending.launches().len(), side.direction());
             let Err(error) = self.send_to(side) else { break };
             run.sides = run.sides.without(side);
             if run.sides.is_empty() {

@@ -83,9 +83,9 @@ impl Memories {
         let (grows, exported) = (rounded != *size, request.exported_types);
         let obstacle = match request.dedicated_buffer {
             // NVIDIA's driver places only whole allocations, and the program makes room for the size that it asked for.
-            _ if grows && self.profile.places_maps && self.is_host_visible(request) => {
-                Some("may get a placed map, and its size is no multiple of 2 MiB")
-            }
+            _ if grows && self.profile.places_maps && self.is_host_visible(request) => Some(
+                "may get a placed map, and its size is no multiple of 2 MiB (under WoW64, CUVEE_ROUTE=cuda avoids those)",
+            ),
             _ if request.imports_descriptor => Some("is imported from a file descriptor"),
             _ if request.dedicated_image.is_some() => Some("is dedicated to an image"),
             Some(buffer) if self.requires_dedication(buffer) => Some("must be dedicated to its buffer"),
