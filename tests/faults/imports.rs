@@ -29,6 +29,9 @@ struct Aligned(UnsafeCell<[u8; PAGES * PAGE]>);
 /// The program's own memory. It must outlive its imports.
 pub struct Pages(Box<Aligned>);
 
+// SAFETY: only a pointer to the bytes is ever taken here, and the buffers that import them answer for their use.
+unsafe impl Sync for Pages {}
+
 impl Pages {
     pub fn new() -> Self {
         Self(Box::new(Aligned([0; PAGES * PAGE].into())))

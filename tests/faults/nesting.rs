@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use anyhow::{Context, Result};
-use cuvee_client::{Adapter, Api, DeviceOptions};
+use cuvee_client::{Adapter, Api, DeviceOptions, InstanceOptions, vk};
 use parking_lot::Mutex;
 
-use crate::fake::{Machine, journal};
-use crate::rig::{self, Rig};
+use crate::fake::{Machine, journal, vulkan};
+use crate::rig::{self, Cuvee, Rig};
 
 crate::tests! {
     a_helper_device_can_be_made_while_a_device_is_made_on_a_cpu_driver = while_making: Machine::SOFT,
@@ -18,25 +18,42 @@ crate::tests! {
     a_helper_device_can_be_made_while_the_driver_makes_a_module: Machine::GEFORCE,
 }
 
-/// Runs `program`. Inside its first call of `command`, a helper device is made and destroyed through the loader.
-fn with_helper(command: &'static str, helper: Option<Api>, program: impl FnOnce(&Adapter) -> Result<()>) -> Result<()> {
-    let (adapter, outcome) = (rig::adapter()?, Arc::new(Mutex::new(None)));
-    let (helpers_adapter, helpers_outcome, has_begun) = (adapter.clone(), outcome.clone(), AtomicBool::new(false));
+fn make_helper(adapter: &Adapter, api: Option<Api>) -> Result<vk::Device> {
+    let (queues, names) = (adapter.queue_infos(false)?, Vec::from_iter(api.map(|api| api.extension().as_ptr())));
+    let info = vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_extension_names(&names);
+    // SAFETY: the physical device is live, and the create info is valid for it.
+    Ok(unsafe { vulkan::create_helper_device(adapter.handle, &info) }?)
+}
+
+/// Runs `program`. Inside its first call of `command`, the fake makes a helper device with the extension `api`.
+fn with_helper(
+    cuvee: Cuvee,
+    command: &'static str,
+    api: Option<Api>,
+    program: impl FnOnce(&Adapter) -> Result<()>,
+) -> Result<()> {
+    let (adapter, made) = (rig::adapter_for(cuvee, InstanceOptions::default())?, Arc::new(Mutex::new(None)));
+    let (helpers_adapter, helper, has_begun) = (adapter.clone(), made.clone(), AtomicBool::new(false));
     let _observation = journal::observe(move |name, _| {
         if name == command && !has_begun.swap(true, SeqCst) {
-            let made = helpers_adapter.open(&DeviceOptions { api: helper, ..Default::default() }).map(drop);
-            *helpers_outcome.lock() = Some(made);
+            *helper.lock() = Some(make_helper(&helpers_adapter, api));
         }
     });
     program(&adapter)?;
-    outcome.lock().take().with_context(|| format!("{command} never went down"))?
+    let helper = made.lock().take().with_context(|| format!("{command} never went down"))??;
+    // SAFETY: the helper is a live device of this instance, with no children.
+    unsafe { ash::Device::load(adapter.instance.fp_v1_0(), helper).destroy_device(None) };
+    Ok(())
 }
 
 /// The program and the helper, each with a launch extension and without.
 fn with_each_helper(command: &'static str) -> Result<()> {
-    for helper in [None, Some(Api::Nvx)] {
-        with_helper(command, helper, |adapter| adapter.open(&DeviceOptions::default()).map(drop))?;
-        with_helper(command, helper, |adapter| Rig::on(adapter, Api::Nvx)?.prove())?;
+    let plain = |adapter: &Adapter| adapter.open(&DeviceOptions::default()).map(drop);
+    with_helper(Cuvee::Without, command, None, plain)?;
+    eprintln!("it works without Cuvee");
+    for api in [None, Some(Api::Nvx)] {
+        with_helper(Cuvee::With, command, api, plain)?;
+        with_helper(Cuvee::With, command, api, |adapter| Rig::on(adapter, Api::Nvx)?.prove())?;
     }
     Ok(())
 }
@@ -50,5 +67,5 @@ fn while_destroying() -> Result<()> {
 }
 
 fn a_helper_device_can_be_made_while_the_driver_makes_a_module() -> Result<()> {
-    with_helper("vkCreateCudaModuleNV", None, |adapter| Rig::on(adapter, Api::Nv)?.prove())
+    with_helper(Cuvee::With, "vkCreateCudaModuleNV", None, |adapter| Rig::on(adapter, Api::Nv)?.prove())
 }

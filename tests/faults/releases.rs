@@ -2,6 +2,7 @@
 //! for the very thread that makes one.
 
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ash::ext::external_memory_host;
@@ -19,6 +20,8 @@ crate::tests! {
     freeing_memory_does_not_wait_behind_a_cpu_driver = memory: Machine::CONTAINER,
     freeing_memory_does_not_wait_on_the_soft_route: Machine::CONTAINER,
     freeing_imported_memory_does_not_wait_on_softcuda: Machine::SOFT,
+    importing_freed_pages_again_does_not_wait_on_softcuda: Machine::SOFT,
+    replacing_memory_and_a_module_does_not_wait_on_softcuda: Machine::SOFT,
     destroying_a_module_does_not_wait_on_softcuda = module: Machine::SOFT,
     destroying_a_module_does_not_wait_behind_a_cpu_driver = module: Machine::CONTAINER,
     destroying_an_image_with_a_handle_does_not_wait_on_softcuda = image: Machine::SOFT,
@@ -27,22 +30,33 @@ crate::tests! {
     destroying_the_device_cancels_the_launches_behind_that_kernel_too: Machine::SOFT,
 }
 
+/// Long enough for a release that was put off to begin, and to get stuck behind the kernel.
+const PAUSE: Duration = Duration::from_millis(100);
+
 fn open() -> Result<Device> {
     let options = DeviceOptions::new(Api::Nvx).extension(image_view_handle::NAME);
     rig::adapter()?.open(&options.extension(external_memory_host::NAME))
 }
 
-/// Checks that `unused` can be dropped while a kernel runs, and that the kernel and later ones come to no harm.
 fn expect_prompt_release(device: &Device, unused: impl Send) -> Result<()> {
+    expect_no_wait(device, move || {
+        drop(unused);
+        Ok(())
+    })
+}
+
+/// Checks that `calls` return while a kernel runs, and that the kernel and later ones come to no harm.
+fn expect_no_wait(device: &Device, calls: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     let waiter = Waiter::start(device)?;
-    let has_returned = thread::scope(|scope| {
-        let releasing = scope.spawn(move || drop(unused));
-        let has_returned = eventually(|| releasing.is_finished());
+    let (has_returned, outcome) = thread::scope(|scope| {
+        let caller = scope.spawn(calls);
+        let has_returned = eventually(|| caller.is_finished());
         waiter.releaser()();
-        has_returned
+        (has_returned, caller.join().expect("the calls do not panic"))
     });
     waiter.fence.wait(PATIENCE)?;
-    ensure!(has_returned, "the release waited for the kernel");
+    ensure!(has_returned, "a call waited for the kernel");
+    outcome?;
     let (cells, copy) = (Cells::new(device)?, device.module(COPIES.ptx.as_bytes())?.function("copy")?);
     device.run(|commands| cells.chain(commands, &copy, 0..1))?;
     cells.expect(1)
@@ -62,6 +76,27 @@ fn freeing_memory_does_not_wait_on_the_soft_route() -> Result<()> {
 fn freeing_imported_memory_does_not_wait_on_softcuda() -> Result<()> {
     let (device, pages) = (open()?, Pages::new());
     expect_prompt_release(&device, pages.import(&device, 0..2)?)
+}
+
+fn importing_freed_pages_again_does_not_wait_on_softcuda() -> Result<()> {
+    let (device, pages) = (open()?, Pages::new());
+    let first = pages.import(&device, 0..2)?;
+    expect_no_wait(&device, || {
+        drop(first);
+        thread::sleep(PAUSE);
+        pages.import(&device, 1..3).map(drop)
+    })
+}
+
+fn replacing_memory_and_a_module_does_not_wait_on_softcuda() -> Result<()> {
+    let device = open()?;
+    let make = || anyhow::Ok((device.buffer(64, Place::Device)?, device.module(fake::STACKED.ptx.as_bytes())?));
+    let old = make()?;
+    expect_no_wait(&device, || {
+        drop(old);
+        thread::sleep(PAUSE);
+        make().map(drop)
+    })
 }
 
 fn module() -> Result<()> {
@@ -88,10 +123,11 @@ fn abandon(device: Device, children: impl Sized) {
     // SAFETY: nothing uses the device afterwards, since it and its children are forgotten.
     unsafe { device.destroy_device(None) };
     std::mem::forget((device, children));
-    journal::excuse_vulkan_leaks();
+    // CUDA's objects go with their context.
+    journal::excuse_leaks();
 }
 
-/// `checked` fails this if it hangs, or leaves a thread or an object of CUDA's.
+/// `checked` fails this if it hangs, or leaves a thread.
 fn destroying_the_device_cancels_a_kernel_that_never_ends() -> Result<()> {
     let device = open()?;
     let waiter = Waiter::start(&device)?;

@@ -71,10 +71,11 @@ impl Model {
         let mut offsets = offsets.iter().copied();
         for (number, &set) in (first..).zip(sets) {
             let offset = if layout >> number & 1 == 1 { offsets.next() } else { None };
-            let before = self.sets.insert((point, number), (prefix(number), set, offset));
-            let disturbs_later = before.is_some_and(|before| before.0 != prefix(number));
+            self.sets.insert((point, number), (prefix(number), set, offset));
+            // Another set stays only if the layouts agree as far as the lower of the two. Vulkan also keeps a higher set
+            // if this one was undefined, which no program can be expected to rely on.
             self.sets.retain(|&(other_point, other), bound| {
-                other_point != point || if other <= number { bound.0 == prefix(other) } else { !disturbs_later }
+                other_point != point || (bound.0 ^ layout) & ((2 << other.min(number)) - 1) == 0
             });
         }
     }

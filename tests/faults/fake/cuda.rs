@@ -18,7 +18,7 @@ use libloading::Library;
 use parking_lot::Mutex;
 
 use super::journal::{self, require};
-use super::{COPIES, COUNTED, Fixture, IMAGES, STACKED, Words, arrays, at, call, give, gpu, graphs, machine};
+use super::{COPIES, COUNTED, Fixture, IMAGES, STACKED, Words, arrays, at, call, give, gpu, graphs, machine, pages};
 
 const GRANULE: usize = 2 << 20;
 const LOCAL_SIZE: u32 = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES as u32;
@@ -139,6 +139,7 @@ pub(super) unsafe fn enter(name: &'static str, words: Words) -> usize {
         journal::remove(live.unwrap_or(first).0, words[0]);
     }
     graphs::note_release(name, words[0]);
+    pages::note_release(name, words);
     // SAFETY: the caller vouches for the arguments.
     let result = unsafe { perform(name, words) };
     if IS_SHUT_DOWN.load(SeqCst) {
@@ -146,7 +147,10 @@ pub(super) unsafe fn enter(name: &'static str, words: Words) -> usize {
     }
     if result as i32 == 0 {
         // SAFETY: the call has succeeded with these arguments.
-        unsafe { graphs::note_growth(name, words) };
+        unsafe {
+            graphs::note_growth(name, words);
+            pages::note_success(name, words);
+        }
         match OBJECTS.iter().find(|object| object.0 == name) {
             // SAFETY: the call has just written its handle there.
             Some((_, Handle::Behind(index), _)) => journal::add(name, unsafe { *at(words[*index]) }),

@@ -4,7 +4,7 @@
 //! as on a real GPU.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
@@ -22,8 +22,9 @@ use super::{UUID, Words, arrays, at, call, cuda, give, machine, own_path};
 
 #[derive(Default)]
 struct State {
-    /// What the newest device has enabled.
-    extensions: Vec<String>,
+    /// What each device has enabled.
+    extensions: BTreeMap<usize, Vec<CString>>,
+    /// Whether the newest device may choose addresses.
     captures_addresses: bool,
     memories: BTreeMap<usize, Exported>,
     exportable: BTreeSet<usize>,
@@ -41,14 +42,14 @@ struct Exported {
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 
 /// Whether the GPU has this command, which lavapipe may lack. As with any driver, its extension must be enabled.
-pub(super) fn adds(command: &str) -> bool {
+pub(super) fn adds(device: usize, command: &str) -> bool {
     let extension = match command {
         "vkGetMemoryFdKHR" => khr::external_memory_fd::NAME,
         "vkGetSemaphoreFdKHR" => khr::external_semaphore_fd::NAME,
         "vkGetFenceFdKHR" => khr::external_fence_fd::NAME,
         _ => own_path::extension_of(command).unwrap_or_default(),
     };
-    STATE.lock().extensions.iter().any(|enabled| enabled.as_bytes() == extension.to_bytes())
+    STATE.lock().extensions.get(&device).is_some_and(|enabled| enabled.iter().any(|name| **name == *extension))
 }
 
 /// The buffer that has this device address, its device, and the offset in it.
@@ -245,12 +246,10 @@ unsafe fn create_device(below: usize, [physical, info, allocator, out, ..]: Word
     unsafe {
         let info = *at::<vk::DeviceCreateInfo>(info);
         let names = (0..info.enabled_extension_count as usize).map(|index| *info.pp_enabled_extension_names.add(index));
-        let mut state = STATE.lock();
-        state.extensions = names.clone().map(|name| CStr::from_ptr(name).to_string_lossy().into_owned()).collect();
+        let enabled: Vec<_> = names.clone().map(|name| CStr::from_ptr(name).to_owned()).collect();
         let mut captures: Vec<_> = capture_features(info.p_next).filter(|feature| **feature == vk::TRUE).collect();
-        state.captures_addresses = !captures.is_empty();
-        drop(state);
-        for name in names.clone().map(|name| CStr::from_ptr(name)).filter(|&name| own_path::lacks(name)) {
+        STATE.lock().captures_addresses = !captures.is_empty();
+        for name in enabled.iter().filter(|name| own_path::lacks(name)) {
             require(false, format_args!("{name:?} was enabled on a driver that lacks it"));
         }
         let names: Vec<_> = names.chain([ext::external_memory_host::NAME.as_ptr()]).collect();
@@ -259,6 +258,9 @@ unsafe fn create_device(below: usize, [physical, info, allocator, out, ..]: Word
         let info = info.enabled_extension_names(&names);
         let result = call(below, &[physical, &raw const info as usize, allocator, out]);
         captures.into_iter().for_each(|feature| *feature = vk::TRUE);
+        if result as i32 == 0 {
+            STATE.lock().extensions.insert(*at(out), enabled);
+        }
         result
     }
 }

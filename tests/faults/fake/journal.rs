@@ -94,9 +94,9 @@ pub fn take_complaints() -> Vec<String> {
     mem::take(&mut journal.complaints).into_iter().chain(leaks).collect()
 }
 
-/// Forgives the Vulkan objects that are still there, for a program that abandons them on purpose.
-pub fn excuse_vulkan_leaks() {
-    JOURNAL.lock().live.retain(|(kind, _)| kind.starts_with("cu"));
+/// Forgives the objects that are still there, for a program that abandons them on purpose.
+pub fn excuse_leaks() {
+    JOURNAL.lock().live.clear();
 }
 
 /// Notes a call, and gives the code that it must fail with.

@@ -9,6 +9,7 @@ mod gpu;
 pub mod graphs;
 pub mod journal;
 mod own_path;
+mod pages;
 mod stub;
 pub mod vulkan;
 

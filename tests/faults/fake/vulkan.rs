@@ -5,14 +5,16 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::{iter, mem, slice};
 
+use ash::prelude::VkResult;
 use ash::vk::{self, Handle};
 use cuvee_ffi::loader::{
-    VK_LAYER_LINK_INFO, VkLayerDeviceCreateInfo, VkLayerInstanceCreateInfo, VkNegotiateLayerInterface,
+    VK_LAYER_LINK_INFO, VK_LOADER_LAYER_CREATE_DEVICE_CALLBACK, VkLayerDeviceCreateInfo, VkLayerInstanceCreateInfo,
+    VkNegotiateLayerInterface,
 };
 use parking_lot::{Mutex, RwLock};
 
 use super::journal::{self, require};
-use super::{Generic, Words, at, call, cuda, gpu, machine};
+use super::{Generic, Words, at, call, cuda, gpu, machine, pages};
 
 pub const NEW_COMMAND: &CStr = c"vkCmdPonderFutureEXT";
 
@@ -42,6 +44,7 @@ const REPORTS_LOSS: [&str; 5] =
 static INSTANCE: AtomicUsize = AtomicUsize::new(0);
 static NEXT_INSTANCE_PROC: AtomicUsize = AtomicUsize::new(0);
 static NEXT_DEVICE_PROC: AtomicUsize = AtomicUsize::new(0);
+static LAYER_CREATE_DEVICE: AtomicUsize = AtomicUsize::new(0);
 /// The name and the driver's function behind each hook. lavapipe's functions are the same for all its devices.
 static SLOTS: RwLock<Vec<(&str, usize)>> = RwLock::new(Vec::new());
 
@@ -94,7 +97,7 @@ pub unsafe extern "system" fn get_device_proc_addr(device: vk::Device, name: *co
             "vkGetDeviceProcAddr" => get_device_proc_addr as *const () as usize,
             _ if name == NEW_COMMAND => new_command as NewCommand as usize,
             text if text.starts_with("vkCmd") && !JOURNALLED_COMMANDS.iter().any(|it| text.starts_with(it)) => below,
-            text if below == 0 && gpu::adds(text) => hook(text, usize::MAX),
+            text if below == 0 && gpu::adds(device.as_raw() as usize, text) => hook(text, usize::MAX),
             text => hook(text, below),
         })
     }
@@ -107,6 +110,19 @@ pub unsafe extern "system" fn get_device_proc_addr(device: vk::Device, name: *co
 pub(super) unsafe fn driver(device: usize, name: &CStr) -> usize {
     // SAFETY: the function was the loader's link when the device was made.
     unsafe { call(NEXT_DEVICE_PROC.load(SeqCst), &[device, name.as_ptr() as usize]) }
+}
+
+/// Makes a device by the loader's function for layers, through the whole chain. Unlike `vkCreateDevice`, it takes no lock
+/// of the loader's, so a layer may call it inside another command.
+///
+/// # Safety
+/// The arguments must be valid for `vkCreateDevice`, with the program's handle for the physical device.
+pub unsafe fn create_helper_device(physical: vk::PhysicalDevice, info: &vk::DeviceCreateInfo) -> VkResult<vk::Device> {
+    let mut device = vk::Device::null();
+    let arguments = [0, physical.as_raw() as usize, std::ptr::from_ref(info) as usize, 0, &raw mut device as usize];
+    // SAFETY: the caller vouches for the arguments. The instance and the two that name the calling layer may be null.
+    let result = unsafe { call(LAYER_CREATE_DEVICE.load(SeqCst), &arguments) };
+    vk::Result::from_raw(result as i32).result_with_success(device)
 }
 
 fn pointer(function: usize) -> vk::PFN_vkVoidFunction {
@@ -180,10 +196,12 @@ unsafe fn enter(slot: usize, words: Words) -> usize {
     // SAFETY: the words are valid arguments for the command `name`.
     unsafe {
         note_release(name, words);
+        pages::note_release(name, words);
         let below = take_link(name, words).unwrap_or(below);
         let result = if machine().vendor.is_some() { gpu::perform(name, below, words) } else { call(below, &words) };
         if result as i32 == 0 {
             note_creation(name, words);
+            pages::note_success(name, words);
         }
         result
     }
@@ -208,9 +226,11 @@ unsafe fn take_link(name: &str, [a, b, ..]: Words) -> Option<usize> {
     // SAFETY: the loader has put its links in the create info's chain, for each layer to advance.
     unsafe {
         if name == "vkCreateInstance" {
-            let head = at::<vk::InstanceCreateInfo>(a).p_next;
-            let links = structs::<VkLayerInstanceCreateInfo>(head, vk::StructureType::LOADER_INSTANCE_CREATE_INFO)
-                .find(|found| found.function == VK_LAYER_LINK_INFO)?;
+            let (head, tag) = (at::<vk::InstanceCreateInfo>(a).p_next, vk::StructureType::LOADER_INSTANCE_CREATE_INFO);
+            let find = |kind| structs::<VkLayerInstanceCreateInfo>(head, tag).find(|found| found.function == kind);
+            let create_device = find(VK_LOADER_LAYER_CREATE_DEVICE_CALLBACK)?.u.layerDevice.pfnLayerCreateDevice?;
+            LAYER_CREATE_DEVICE.store(create_device as usize, SeqCst);
+            let links = find(VK_LAYER_LINK_INFO)?;
             let link = *links.u.pLayerInfo;
             links.u.pLayerInfo = link.pNext;
             NEXT_INSTANCE_PROC.store(link.pfnNextGetInstanceProcAddr? as usize, SeqCst);
@@ -245,10 +265,8 @@ pub unsafe fn structs<'a, T: 'a>(head: *const c_void, tag: vk::StructureType) ->
 
 /// The pool of each command buffer.
 static POOLS: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
-/// The host's address of each allocation that has been mapped.
-static MAPPED: Mutex<Vec<(usize, usize)>> = Mutex::new(Vec::new());
 
-unsafe fn note_creation(name: &'static str, [_, b, c, d, _, f, ..]: Words) {
+unsafe fn note_creation(name: &'static str, [_, b, c, d, ..]: Words) {
     // SAFETY: the call has succeeded, and has written its handles.
     unsafe {
         match name {
@@ -257,7 +275,6 @@ unsafe fn note_creation(name: &'static str, [_, b, c, d, _, f, ..]: Words) {
                 journal::add("Instance", *at(c));
             }
             "vkAllocateMemory" => journal::add("Memory", *at(d)),
-            "vkMapMemory" => MAPPED.lock().push((b, *at(f))),
             "vkAllocateCommandBuffers" => {
                 let info = at::<vk::CommandBufferAllocateInfo>(b);
                 for &buffer in slice::from_raw_parts(c as *const usize, info.command_buffer_count as usize) {
@@ -275,15 +292,7 @@ unsafe fn note_release(name: &'static str, [a, b, c, d, ..]: Words) {
     match name {
         "vkDestroyInstance" | "vkDestroyDevice" => journal::remove(&name["vkDestroy".len()..], a),
         _ if b == 0 || is_uncounted(name) => {}
-        "vkFreeMemory" => {
-            journal::remove("Memory", b);
-            for (_, address) in MAPPED.lock().extract_if(.., |mapped| mapped.0 == b) {
-                require(
-                    !journal::is_live("cuMemHostRegister_v2", address),
-                    "memory was freed while CUDA had its pages",
-                );
-            }
-        }
+        "vkFreeMemory" => journal::remove("Memory", b),
         "vkFreeCommandBuffers" => {
             // SAFETY: the array has this many handles.
             let buffers = unsafe { slice::from_raw_parts(d as *const usize, c as u32 as usize) };
