@@ -1,5 +1,7 @@
 //! CUDA's graphs: the order of their kernels, and how long they live.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use cuvee_client::{Commands, Function};
 
@@ -10,6 +12,8 @@ use crate::rig::{ONE_THREAD, Rig};
 crate::tests! {
     launches_with_no_barrier_start_in_the_order_recorded: Machine::GPU,
     launches_between_barriers_start_in_the_order_recorded: Machine::GPU,
+    launches_start_in_order_on_a_driver_with_only_plain_edges = launches_with_no_barrier_start_in_the_order_recorded:
+        Machine { cuda_version: 12_000, missing: &["cuGraphAddDependencies_v2"], ..Machine::GPU },
     no_graph_outlives_a_module_that_goes_before_its_buffer_is_reset: Machine::GPU,
     no_graph_outlives_a_module_that_goes_before_its_buffer_is_freed: Machine::GPU,
     no_graph_outlives_a_module_that_goes_after_its_buffer: Machine::GPU,
@@ -29,10 +33,11 @@ fn expect_start_order(launches_per_barrier: usize) -> Result<()> {
         }
     })?;
     (0..3).try_for_each(|_| rig.execute(&commands, LAUNCHES))?;
+    ensure!(journal::count("cuGraphLaunch") > 0, "the run got no graph");
     let unordered = graphs::unordered_kernels();
     ensure!(unordered == 0, "{unordered} kernel nodes have no edge from the launch before them");
     let streams = journal::take().into_iter().filter(|call| call.name == "cuLaunchKernel").map(|call| call.words[8]);
-    ensure!(streams.collect::<std::collections::BTreeSet<_>>().len() <= 1, "the launches went on several streams");
+    ensure!(streams.collect::<BTreeSet<_>>().len() <= 1, "the launches went on several streams");
     Ok(())
 }
 

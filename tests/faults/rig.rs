@@ -61,7 +61,7 @@ pub fn checked<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// How many files are open. A trace stays open for the life of the process, and is not counted.
 pub fn descriptors() -> usize {
-    let is_trace = |file: &Path| file == NOWHERE || file.extension().is_some_and(|it| it == "json");
+    let is_trace = |file: &Path| file == NOWHERE || file.to_string_lossy().contains("/trace.json");
     let open = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     open.filter(|entry| fs::read_link(entry.path()).is_ok_and(|file| !is_trace(&file))).count()
 }

@@ -192,7 +192,8 @@ impl Program {
             self.step(&[], || Ok((device.commands()?, device.fence()?, device.binary_semaphore()?)))?;
         let (queue, _idle) = (device.queue(), Idle(device));
 
-        for round in 0..2 {
+        // Launches that cannot overlap, as on softcuda, get a graph the second time and update it the third.
+        for round in 0..if fake::machine().is_soft { 3 } else { 2 } {
             self.step(REFUSED, || {
                 commands.reset(vk::CommandBufferResetFlags::empty())?;
                 commands.record(vk::CommandBufferUsageFlags::empty(), |commands| {
@@ -314,7 +315,13 @@ fn open(extensions: &[&'static CStr]) -> Result<Device> {
 fn record(commands: &Commands, cells: &Cells, [copy, copy_by_local]: &[Function; 2], round: u32) {
     for from in 0..2 {
         commands.launch(copy_by_local, ONE_THREAD, &cells.arguments(from));
-        commands.launch(copy, cuvee_client::Shape::new(1 + round, 1), &cells.arguments(100 + 2 * from));
+        for beside in 0..3 {
+            commands.launch(
+                copy,
+                cuvee_client::Shape::new(1 + round, 1),
+                &cells.arguments(100 + 8 * from + 2 * beside),
+            );
+        }
         commands.barrier();
     }
     cells.transfer(commands, 2);

@@ -224,6 +224,9 @@ unsafe fn perform(name: &str, words @ [a, b, c, d, e, ..]: Words) -> usize {
             }
             "cuFuncGetAttribute" if b as u32 == MAX_THREADS && is_crowded(c) => give(a, 512i32),
 
+            // softcuda runs the nodes in turn, which keeps any edge from an earlier node to a later one.
+            "cuGraphAddDependencies_v2" if !machine.is_soft => 0,
+
             "cuMemAddressReserve" => {
                 let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
                 if libc::mmap(d as _, b, libc::PROT_NONE, flags, -1, 0) as usize != d {

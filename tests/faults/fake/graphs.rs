@@ -14,8 +14,18 @@ use super::{Words, at, cuda};
 #[derive(Clone, Default)]
 struct Graph {
     modules: BTreeSet<usize>,
-    /// The newest kernel node, and the empty nodes that follow it. `None` before the first kernel.
-    tail: Option<Vec<usize>>,
+    /// In the order in which they were added.
+    kernels: Vec<usize>,
+    /// For each node, those that must have ended, or at least started, before it starts.
+    earlier: BTreeMap<usize, Vec<usize>>,
+}
+
+impl Graph {
+    /// Whether an edge leads from one kernel to the other, directly or through one node.
+    fn orders(&self, first: usize, second: usize) -> bool {
+        let has_edge = |to: &usize| self.earlier[to].contains(&first);
+        has_edge(&second) || self.earlier[&second].iter().any(has_edge)
+    }
 }
 
 /// Graphs and their executables, by handle.
@@ -29,28 +39,33 @@ pub fn unordered_kernels() -> usize {
 
 /// # Safety
 /// The words must be the arguments of the function `name`, which has succeeded.
-pub(super) unsafe fn note_growth(name: &str, [out, graph, edges, count, params, ..]: Words) {
+pub(super) unsafe fn note_growth(name: &str, [a, b, c, d, e, ..]: Words) {
     let mut graphs = GRAPHS.lock();
     // SAFETY: each arm reads the words as `cuda.h` declares that function's arguments.
     unsafe {
-        let follows = |tail: &[usize]| {
-            count > 0 && slice::from_raw_parts(edges as *const usize, count).iter().any(|node| tail.contains(node))
-        };
+        let nodes = |start, count| if count == 0 { &[] } else { slice::from_raw_parts(start as *const usize, count) };
         match name {
-            "cuGraphAddKernelNode_v2" => {
-                let graph = graphs.entry(graph).or_default();
-                graph.modules.insert(cuda::module_of(at::<CUDA_KERNEL_NODE_PARAMS_v2>(params).func as usize));
-                if graph.tail.replace(vec![*at(out)]).is_some_and(|tail| !follows(&tail)) {
-                    UNORDERED.fetch_add(1, SeqCst);
+            "cuGraphAddKernelNode_v2" | "cuGraphAddEmptyNode" => {
+                let graph = graphs.entry(b).or_default();
+                graph.earlier.insert(*at(a), nodes(c, d).to_vec());
+                if name.contains("Kernel") {
+                    graph.kernels.push(*at(a));
+                    graph.modules.insert(cuda::module_of(at::<CUDA_KERNEL_NODE_PARAMS_v2>(e).func as usize));
                 }
             }
-            "cuGraphAddEmptyNode" => {
-                let tail = graphs.entry(graph).or_default().tail.as_mut();
-                tail.filter(|tail| follows(tail)).into_iter().for_each(|tail| tail.push(*at(out)));
+            "cuGraphAddDependencies_v2" => {
+                let graph = graphs.entry(a).or_default();
+                for (&from, to) in nodes(b, e).iter().zip(nodes(c, e)) {
+                    let is_known = graph.earlier.contains_key(&from);
+                    let earlier = graph.earlier.get_mut(to).filter(|earlier| is_known && !earlier.contains(&from));
+                    require(earlier.map(|it| it.push(from)).is_some(), "an edge is there already, or has no node");
+                }
             }
             "cuGraphInstantiateWithFlags" => {
-                let copy = graphs.entry(graph).or_default().clone();
-                graphs.insert(*at(out), copy);
+                let graph = graphs.entry(b).or_default().clone();
+                let unordered = graph.kernels.windows(2).filter(|pair| !graph.orders(pair[0], pair[1]));
+                UNORDERED.fetch_add(unordered.count(), SeqCst);
+                graphs.insert(*at(a), graph);
             }
             _ => {}
         }
