@@ -22,6 +22,8 @@ crate::tests! {
     a_preinitialised_image_is_valid_on_softcuda = preinitialised_alone: Machine::SOFT.validated(),
     a_preinitialised_image_in_addressable_memory_is_valid_under_auto = preinitialised_with_addresses: AUTO,
     a_preinitialised_image_in_addressable_memory_is_valid_on_cuda = preinitialised_with_addresses: CUDA,
+    a_preinitialised_attachment_in_plain_memory_is_valid = preinitialised_attachment: AUTO,
+    a_preinitialised_image_may_leave_its_layout_by_any_command = other_transitions: AUTO,
     a_sparse_buffer_is_valid_under_auto = sparse_buffer: AUTO,
     a_sparse_buffer_is_valid_on_cuda = sparse_buffer: CUDA,
     a_sparse_image_is_valid_under_auto = sparse_images: AUTO,
@@ -208,8 +210,10 @@ fn play(work: fn(&Device) -> Result<()>) -> Result<()> {
     cells.expect(2)
 }
 
-fn preinitialised(device: &Device, has_address: bool) -> Result<()> {
-    let info = image_info().tiling(vk::ImageTiling::LINEAR).initial_layout(Layout::PREINITIALIZED);
+/// An image that the host has filled with the word. It has `more_usage` beside the usual.
+fn preinitialised(device: &Device, has_address: bool, more_usage: vk::ImageUsageFlags) -> Result<Image> {
+    let mut info = image_info().tiling(vk::ImageTiling::LINEAR).initial_layout(Layout::PREINITIALIZED);
+    info.usage |= more_usage;
     let image = Image::new(device, &info, |needs| allocate(device, needs, has_address, &mut []))?;
     // SAFETY: the client has mapped the memory, which is at least this long, and the device is not using it.
     unsafe {
@@ -218,16 +222,55 @@ fn preinitialised(device: &Device, has_address: bool) -> Result<()> {
         let words = device.get_image_memory_requirements(*image.handle).size as usize / 4;
         std::slice::from_raw_parts_mut(texels.cast::<u32>(), words).fill(WORD);
     }
-    image.expect_word(Layout::PREINITIALIZED)
+    Ok(image)
 }
 
 fn preinitialised_alone() -> Result<()> {
-    play(|device| preinitialised(device, false))
+    play(|device| preinitialised(device, false, Default::default())?.expect_word(Layout::PREINITIALIZED))
 }
 
 /// DXVK takes its mapped images from the same allocations as its buffers.
 fn preinitialised_with_addresses() -> Result<()> {
-    play(|device| preinitialised(device, true))
+    play(|device| preinitialised(device, true, Default::default())?.expect_word(Layout::PREINITIALIZED))
+}
+
+/// In memory with a device address such an image is still invalid, which the manual lists among the workarounds.
+fn preinitialised_attachment() -> Result<()> {
+    const USAGE: vk::ImageUsageFlags = vk::ImageUsageFlags::COLOR_ATTACHMENT;
+    play(|device| preinitialised(device, false, USAGE)?.expect_word(Layout::PREINITIALIZED))
+}
+
+/// The three commands, beside `vkCmdPipelineBarrier`, that take an image out of its first layout.
+fn other_transitions() -> Result<()> {
+    play(|device| {
+        for way in 0..3 {
+            let image = preinitialised(device, true, Default::default())?;
+            // SAFETY: the default description is valid.
+            let event = device.own("vkCreateEvent", || unsafe { device.create_event(&Default::default(), None) })?;
+            let (all, all2) = (vk::PipelineStageFlags::ALL_COMMANDS, vk::PipelineStageFlags2::ALL_COMMANDS);
+            let barrier = vk::ImageMemoryBarrier::default().image(*image.handle).subresource_range(WHOLE);
+            let barrier = barrier.old_layout(Layout::PREINITIALIZED).new_layout(Layout::GENERAL);
+            let barrier2 = vk::ImageMemoryBarrier2::default().image(*image.handle).subresource_range(WHOLE);
+            let barrier2 = barrier2.old_layout(Layout::PREINITIALIZED).new_layout(Layout::GENERAL);
+            let barriers2 = [barrier2.src_stage_mask(all2).dst_stage_mask(all2)];
+            let dependency = vk::DependencyInfo::default().image_memory_barriers(&barriers2);
+            // SAFETY: the image is in that layout, and each wait matches the event's signal.
+            device.run(|commands| unsafe {
+                let commands = commands.handle();
+                if way == 0 {
+                    device.cmd_pipeline_barrier2(commands, &dependency);
+                } else if way == 1 {
+                    device.cmd_set_event(commands, *event, all);
+                    device.cmd_wait_events(commands, &[*event], all, all, &[], &[], &[barrier]);
+                } else {
+                    device.cmd_set_event2(commands, *event, &dependency);
+                    device.cmd_wait_events2(commands, &[*event], &[dependency]);
+                }
+            })?;
+            image.expect_word(Layout::GENERAL)?;
+        }
+        Ok(())
+    })
 }
 
 fn sparse_buffer() -> Result<()> {
