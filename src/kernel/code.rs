@@ -4,6 +4,8 @@ use std::sync::OnceLock;
 
 use cuvee_binary::{Blob, Fatbin, Image as ModuleBinary, KernelFacts, ModuleFacts, Obstacle, TexelUses};
 
+use rustc_hash::FxHashMap;
+
 use crate::{
     error::{Error, Result},
     side::{
@@ -20,6 +22,10 @@ pub struct Code {
     /// Whether drivers get `machine`, and not `source`.
     loads_machine: bool,
     pub facts: Result<ModuleFacts>,
+    /// Where each kernel is in the facts, by name.
+    kernels: FxHashMap<String, usize>,
+    /// Some kernel may call `printf`. A fatbin may be compressed, so it always may.
+    pub may_print: bool,
 }
 
 impl Code {
@@ -29,7 +35,9 @@ impl Code {
             .map_err(|error| Error::refused(format_args!("{error}; make the module from its PTX again")))?;
         let source = ModuleBinary::read(blob.as_ref().map_or(data, |blob| blob.source))?;
         let facts = source.describe(sm).map_err(Error::from);
-        let mut code = Self { source: source.bytes().to_vec(), machine: OnceLock::new(), loads_machine: false, facts };
+        let (kernels, source) = (facts.as_ref().map(by_name).unwrap_or_default(), source.bytes().to_vec());
+        let may_print = source.starts_with(&Fatbin::MAGIC) || memchr::memmem::find(&source, b"vprintf").is_some();
+        let mut code = Self { source, machine: OnceLock::new(), loads_machine: false, facts, kernels, may_print };
 
         // A driver loads the machine code of older drivers, but not of newer ones.
         let version = sides.cuda.as_ref().and_then(|cuda| cuda.compiler_version());
@@ -48,7 +56,11 @@ impl Code {
     /// Of code that cannot be read, the worst is assumed.
     pub fn kernel_facts(&self, name: &str) -> Result<KernelFacts> {
         match &self.facts {
-            Ok(facts) => facts.kernel(name).cloned().ok_or_else(|| no_such_kernel(facts, name)),
+            Ok(facts) => self
+                .kernels
+                .get(name)
+                .map(|&index| facts.kernels[index].clone())
+                .ok_or_else(|| no_such_kernel(facts, name)),
             Err(error) => Ok(KernelFacts {
                 name: name.to_owned(),
                 uses_images: true,
@@ -66,11 +78,6 @@ impl Code {
 
     pub fn load_on(&self, cuda: &CudaSide) -> Result<cuda::Module> {
         cuda.load(&self.binary()?, &self.source, self.facts.as_ref().ok())
-    }
-
-    /// Whether some kernel may call `printf`. A fatbin may be compressed, so it always may.
-    pub fn may_print(&self) -> bool {
-        self.source.starts_with(&Fatbin::MAGIC) || memchr::memmem::find(&self.source, b"vprintf").is_some()
     }
 
     /// A blob without machine code still opens, so it is no error if none can be made.
@@ -92,6 +99,10 @@ impl Code {
     }
 }
 
+fn by_name(facts: &ModuleFacts) -> FxHashMap<String, usize> {
+    facts.kernels.iter().enumerate().map(|(index, kernel)| (kernel.name.clone(), index)).collect()
+}
+
 fn no_such_kernel(facts: &ModuleFacts, name: &str) -> Error {
     const SHOWN: usize = 8;
     let names: Vec<_> = facts.kernels.iter().take(SHOWN).map(|kernel| format!("`{}`", kernel.name)).collect();
@@ -105,9 +116,10 @@ fn no_such_kernel(facts: &ModuleFacts, name: &str) -> Error {
 
 /// The PTX's facts with what only machine code shows, unless a kernel that is plain in the PTX is not plain there.
 fn still_plain(ptx: &ModuleFacts, machine: &ModuleFacts) -> Option<ModuleFacts> {
-    let mut facts = ptx.clone();
+    let (mut facts, compiled) = (ptx.clone(), by_name(machine));
     for kernel in facts.kernels.iter_mut().filter(|kernel| kernel.obstacle.is_none()) {
-        let compiled = machine.kernel(&kernel.name).filter(|compiled| compiled.obstacle.is_none())?;
+        let compiled =
+            machine.kernels.get(*compiled.get(&kernel.name)?).filter(|compiled| compiled.obstacle.is_none())?;
         (kernel.static_shared, kernel.registers) = (compiled.static_shared, compiled.registers);
     }
     Some(facts)

@@ -132,7 +132,7 @@ impl Kernel {
 }
 
 fn load_on_cuda(module: &Module, name: &CStr, facts: &KernelFacts) -> Result<Arc<cuda::Kernel>> {
-    let may_print = facts.obstacle.is_some() && module.code.may_print();
+    let may_print = facts.obstacle.is_some() && module.code.may_print;
     module.sides.cuda()?.kernel(module.on_cuda()?, name, facts, may_print).map(Arc::new)
 }
 

@@ -17,6 +17,7 @@ use parking_lot::RwLock;
 use super::{
     Device,
     host_ranges::HostRanges,
+    library::Account,
     table::{Raw, Result, Table, output},
 };
 
@@ -89,10 +90,18 @@ impl Context {
 
     /// softcuda's account of the fault that stopped this context.
     pub fn last_fault(&self) -> Option<String> {
-        let soft = self.device.library.soft.as_ref()?;
+        self.account(self.device.library.soft.as_ref()?.last_fault)
+    }
+
+    /// softcuda's account of why it last refused a kernel.
+    pub(super) fn last_refusal(&self) -> Option<String> {
+        self.account(self.device.library.soft.as_ref()?.last_refusal?)
+    }
+
+    fn account(&self, write: Account) -> Option<String> {
         let mut text = vec![0u8; 4096];
         // SAFETY: the context is live, and the call writes no more than the capacity.
-        unsafe { (soft.last_fault)(self.raw.0, text.as_mut_ptr().cast(), text.len()) };
+        unsafe { write(self.raw.0, text.as_mut_ptr().cast(), text.len()) };
         Some(CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy().into_owned()).filter(|text| !text.is_empty())
     }
 }

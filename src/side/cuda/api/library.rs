@@ -36,9 +36,14 @@ pub struct Library {
     pub version: u32,
 }
 
+/// Writes a message about a context, as a C string of at most the given capacity.
+pub(super) type Account = unsafe extern "C" fn(CUcontext, *mut c_char, usize) -> usize;
+
 /// What softcuda exports beside the driver API.
 pub(super) struct SoftApi {
-    pub last_fault: unsafe extern "C" fn(CUcontext, *mut c_char, usize) -> usize,
+    pub last_fault: Account,
+    /// The first release lacks it.
+    pub last_refusal: Option<Account>,
     pub set_quiet: unsafe extern "C" fn(CUcontext),
 }
 
@@ -69,10 +74,14 @@ impl Library {
     }
 
     fn start(library: &libloading::Library) -> Result<Self> {
-        // SAFETY: the library is never unloaded, and softcuda gives its two extra symbols these signatures.
+        // SAFETY: the library is never unloaded, and softcuda gives its extra symbols these signatures.
         let (api, soft) = unsafe {
             let soft = library.get("cuveeSoftcudaLastFault").ok().zip(library.get("cuveeSoftcudaSetQuiet").ok());
-            (Table::load(library), soft.map(|(fault, quiet)| SoftApi { last_fault: *fault, set_quiet: *quiet }))
+            let last_refusal = library.get("cuveeSoftcudaLastRefusal").ok().map(|symbol| *symbol);
+            (
+                Table::load(library),
+                soft.map(|(fault, quiet)| SoftApi { last_fault: *fault, last_refusal, set_quiet: *quiet }),
+            )
         };
         // SAFETY: this call writes one integer, and needs no `cuInit`.
         let version = output(|version| unsafe { api.cuDriverGetVersion(version) })?;

@@ -7,7 +7,10 @@ use std::{
 };
 
 use cudarc::driver::sys::{
-    CUfunc_st, CUfunction_attribute::*, CUjit_option, CUjitInputType, CUmod_st, CUresult::CUDA_ERROR_INVALID_VALUE,
+    CUfunc_st,
+    CUfunction_attribute::*,
+    CUjit_option, CUjitInputType, CUmod_st,
+    CUresult::{CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED},
 };
 use cuvee_binary::{Image as ModuleBinary, Param};
 
@@ -95,7 +98,11 @@ impl Module {
         let api = self.context.enter()?;
         // SAFETY: the module is loaded.
         let raw = output(|function| unsafe { api.cuModuleGetFunction(function, self.raw.0, name.as_ptr()) })
-            .context(format_args!("finding the kernel `{}`", name.to_string_lossy()))?;
+            .map_err(|error| match error.is(CUDA_ERROR_NOT_SUPPORTED).then(|| self.context.last_refusal()).flatten() {
+                Some(reason) => Error::refused(reason),
+                None => error.into(),
+            })
+            .context(format_args!("loading the kernel `{}`", name.to_string_lossy()))?;
         // SAFETY: the function is valid, and the call writes one integer.
         let get =
             |attribute| output(|value| unsafe { api.cuFuncGetAttribute(value, attribute, raw) }).map(|n| n as u32);
