@@ -189,8 +189,7 @@ mod tests {
     use super::*;
 
     fn profile(launch_apis: &[Api], pairing: Option<Pairing>, route: Route, wishes: &Wishes) -> Profile {
-        let mut driver = VulkanDriver::default();
-        driver.launch_apis = launch_apis.into();
+        let driver = VulkanDriver { launch_apis: launch_apis.into(), ..VulkanDriver::default() };
         let (sides, limits) = (sides_for(&driver, route), Limits::default());
         let offer = Offer { sides, capability: (8, 9), warp_size: 32, limits, pairing };
         Profile::new(&driver, &offer, wishes, &Settings::read(Vec::new()).0, ClientAbi::Native, false)

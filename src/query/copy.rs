@@ -89,12 +89,10 @@ impl ResultCopy {
                 let regions: Vec<_> = offsets.map(region).collect();
                 let (count, regions) = (regions.len() as u32, regions.as_ptr());
                 let info = MemoryCopies { s_type: COPY_DEVICE_MEMORY_INFO, p_next: ptr::null(), count, regions };
-                // SAFETY: as above, and both commands come with the same extension.
-                piece
-                    .next
-                    .commands
-                    .copy_memory_khr
-                    .map(|call| unsafe { call(piece.handle(), (&raw const info).cast()) });
+                if let Some(copy) = piece.next.commands.copy_memory_khr {
+                    // SAFETY: as above. The command comes with the same extension as the program's.
+                    unsafe { copy(piece.handle(), (&raw const info).cast()) };
+                }
             }
         }
     }

@@ -34,8 +34,8 @@ pub unsafe fn read(
     }
     let separate = |index, size| match info.params {
         0 => Err(BadLaunch::Null("pParams".into())),
-        // SAFETY: the signature asks only for the elements that the list has, each a pointer to a value of that size.
         list => {
+            // SAFETY: the signature asks only for elements that the list has, each a pointer to a value of that size.
             unsafe { bytes(slot(abi, list, index), size) }.ok_or_else(|| BadLaunch::Null(format!("pParams[{index}]")))
         }
     };
