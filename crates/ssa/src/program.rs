@@ -60,6 +60,7 @@ const PASSES: &[(&str, bool, Pass)] = &[
     ("infer_spaces", OPTIONAL, Pass::Each(passes::infer_spaces)),
     ("expand_arithmetic", REQUIRED, Pass::Each(expand::expand_arithmetic)),
     ("simplify", OPTIONAL, Pass::Each(passes::simplify)),
+    ("relax_extremes", OPTIONAL, Pass::Each(passes::relax_extremes)),
     ("close_loops", REQUIRED, Pass::Each(passes::close_loops)),
 ];
 

@@ -4,6 +4,7 @@
 //! value stands for all lanes. Whatever needs the launch, or is too long to write out, is a
 //! [`Callout`](crate::runtime::Callout).
 
+mod batches;
 mod callouts;
 mod link;
 mod region;

@@ -61,7 +61,10 @@ fn add_heads(blocks: &[Node], is_head: &mut [bool]) {
             let latch = predecessors[id].iter().copied().filter(|&from| from >= id).max();
             let limit = if id <= loop_end { 2 * REGION_LENGTH } else { REGION_LENGTH };
             let meets = earlier.any(|other| other != owner) || (round >= ROUNDS && latch.is_some());
-            is_head[id] |= (meets || sizes[owner] > limit) && !is_tail(block);
+            // A region for each short case of a large switch would cost far more than the cases do.
+            let is_short_case =
+                block.weight <= SHORT_BLOCK && matches!(predecessors[id][..], [from] if blocks[from].targets.len() > 2);
+            is_head[id] |= (meets || (sizes[owner] > limit && !is_short_case)) && !is_tail(block);
             owners[id] = if is_head[id] { id } else { owner };
             sizes[owners[id]] += block.weight;
             loop_end = loop_end.max(latch.filter(|latch| latch - id < REGION_LENGTH / 8).unwrap_or(0));

@@ -6,30 +6,38 @@ use cuvee_ptx::Space;
 use cuvee_ssa::Width;
 
 use super::services::{Caller, Failure};
-use super::{CacheEntry, Cause, FIRST_RESULT_ROW};
+use super::threads::bits;
+use super::{CacheEntry, FIRST_RESULT_ROW};
 use crate::memory::Held;
 
-/// A load or a store in the code.
+/// A place in the code that checks accesses of one size.
 #[derive(Clone, Copy, Debug)]
 pub struct Site {
     pub space: Space,
     /// A power of two, up to 32.
     pub bytes: u32,
-    pub is_write: bool,
     /// The entry of [`Arena::cache`](super::Arena::cache) that it uses, for a global or generic address.
     pub cache_entry: usize,
 }
 
-/// A group's load or store. It takes the addresses, and then the values of a store.
-#[derive(Clone, Copy)]
-pub struct Transfer {
+/// Accesses whose quick check has failed. They take the addresses, and then the values of a store.
+pub struct Accesses {
     pub site: Site,
-    /// Added to each address.
-    pub offset: i64,
+    pub members: Vec<Member>,
     /// With this, only lane 0's address is given, and each lane's is so many bytes after the last.
     pub stride: Option<i64>,
-    pub element_bytes: u32,
+    /// Otherwise they are only checked.
+    pub moves_data: bool,
     pub is_checked: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Member {
+    /// Added to each lane's address.
+    pub offset: i64,
+    pub line: u32,
+    pub is_write: bool,
+    pub element_bytes: u32,
 }
 
 impl Caller<'_, '_> {
@@ -58,22 +66,21 @@ impl Caller<'_, '_> {
             .or_else(|| self.host.run.launch.memory.hold(address))
     }
 
-    /// The host address of an access. Its range goes into the site's cache entry, which keeps the range alive.
-    pub(super) fn locate_access(&mut self, site: Site, address: u64, is_checked: bool) -> Result<u64, Failure> {
+    /// Whether an access is valid. Its range goes into the site's cache entry, which keeps the range alive.
+    fn is_valid(&mut self, site: Site, address: u64) -> bool {
         let bytes = u64::from(site.bytes);
         let fits =
-            |start: u64, size: u64| address.is_multiple_of(bytes) && address.wrapping_sub(start) / bytes < size / bytes;
-        let (host_address, is_valid) = match (self.window(site.space), self.arena.cache[site.cache_entry]) {
-            (Some((start, size)), _) => (start + address, fits(0, size)),
-            (None, CacheEntry { start, count }) if fits(start, count * bytes) => (address, true),
+            |start: u64, size: u64| address & (bytes - 1) == 0 && address.wrapping_sub(start) < size & !(bytes - 1);
+        match (self.window(site.space), self.arena.cache[site.cache_entry]) {
+            (Some((_, size)), _) => fits(0, size),
+            (None, CacheEntry { start, count }) if fits(start, count * bytes) => true,
             (None, _) => {
                 let held = self.locate(address, site.space);
                 let held =
                     held.filter(|held| address.is_multiple_of(bytes) && bytes <= held.start + held.size - address);
-                (address, held.map(|held| self.remember(site, held)).is_some())
+                held.map(|held| self.remember(site, held)).is_some()
             }
-        };
-        if is_valid || !is_checked { Ok(host_address) } else { Err(self.explain(Cause::Access(site), address)) }
+        }
     }
 
     fn remember(&mut self, site: Site, held: Held) {
@@ -82,33 +89,49 @@ impl Caller<'_, '_> {
         *entry = CacheEntry { start, count: (held.start + held.size - start) / u64::from(site.bytes) };
     }
 
-    pub(super) fn transfer(&mut self, transfer: &Transfer, lane: usize) -> Result<(), Failure> {
-        let (&Transfer { site, element_bytes, .. }, row) = (transfer, &self.arena.rows[0]);
-        let width = Width::of_address(site.space);
-        let given = transfer
-            .stride
-            .map_or_else(|| row.get(width, lane), |it| row.get(width, 0).wrapping_add_signed(it * lane as i64));
-        let address =
-            self.locate_access(site, given.wrapping_add_signed(transfer.offset) & width.ones(), transfer.is_checked)?;
-        let (memory, mut buffer) = (with_exposed_provenance_mut::<u8>(address as usize), [0u8; 32]);
-        let (count, step) = (site.bytes as usize, element_bytes as usize);
-        let (width, offsets) = (if step == 8 { Width::B64 } else { Width::B32 }, (0..count).step_by(step));
-        if site.is_write {
-            for (offset, row) in offsets.zip(&self.arena.rows[1..]) {
-                let bytes = row.get(width, lane).to_le_bytes();
-                buffer[offset..].iter_mut().zip(bytes).for_each(|(to, byte)| *to = byte);
+    pub(super) fn access(&mut self, accesses: &Accesses, lanes: u32) -> Result<(), Failure> {
+        let (site, addresses, first_thread) = (accesses.site, self.arena.rows[0], self.thread);
+        let (width, mut result_row) = (Width::of_address(site.space), FIRST_RESULT_ROW);
+        for member in &accesses.members {
+            for lane in bits(lanes) {
+                let linear = |stride: i64| addresses.get(width, 0).wrapping_add_signed(stride * lane as i64);
+                let address = accesses.stride.map_or_else(|| addresses.get(width, lane), linear);
+                let address = address.wrapping_add_signed(member.offset) & width.ones();
+                (self.thread, self.line) = (first_thread + lane, member.line);
+                if !self.is_valid(site, address) && accesses.is_checked {
+                    return Err(self.explain_access(site, address, member.is_write));
+                }
+                if accesses.moves_data {
+                    // SAFETY: data moves only outside the windows, where an address is the host's. It lies in a range
+                    // that the holds keep alive or, without checks, the caller of `without_checks` vouches for it.
+                    unsafe {
+                        self.move_data((site, member), address, lane, if member.is_write { 1 } else { result_row })
+                    };
+                }
             }
-            // SAFETY: the bytes lie in a window or in a range that the cache keeps alive. Without checks, the caller of
-            // `Options::without_checks` has promised that they are valid.
-            unsafe { memory.copy_from_nonoverlapping(buffer.as_ptr(), count) };
-            return Ok(());
-        }
-        // SAFETY: as for the write above.
-        unsafe { memory.copy_to_nonoverlapping(buffer.as_mut_ptr(), count) };
-        for (offset, row) in offsets.zip(&mut self.arena.rows[FIRST_RESULT_ROW..]) {
-            let bits = buffer[offset..offset + step].iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-            row.set(width, lane, bits);
+            result_row += (site.bytes / member.element_bytes) as usize;
         }
         Ok(())
+    }
+
+    /// Copies between memory and one lane of the rows from `first_row` on.
+    ///
+    /// # Safety
+    /// The site's bytes at `address` are valid for the member's access.
+    unsafe fn move_data(&mut self, (site, member): (Site, &Member), address: u64, lane: usize, first_row: usize) {
+        let (memory, count) = (with_exposed_provenance_mut::<u8>(address as usize), site.bytes as usize);
+        let (mut words, rows) = ([0u32; 8], &mut self.arena.rows[first_row..]);
+        // A 64-bit element takes two words of its row.
+        let each = member.element_bytes.div_ceil(4) as usize;
+        let places = (0..count.div_ceil(4)).map(|word| (word, word / each, lane * each + word % each));
+        if member.is_write {
+            places.for_each(|(word, row, at)| words[word] = rows[row].0[at].to_le());
+            // SAFETY: the memory is valid by this function's contract, and no access is larger than `words`.
+            unsafe { memory.copy_from_nonoverlapping(words.as_ptr().cast(), count) };
+        } else {
+            // SAFETY: as for the write.
+            unsafe { memory.copy_to_nonoverlapping(words.as_mut_ptr().cast(), count) };
+            places.for_each(|(word, row, at)| rows[row].0[at] = u32::from_le(words[word]));
+        }
     }
 }

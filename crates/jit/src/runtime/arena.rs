@@ -86,6 +86,7 @@ pub struct Arena {
     pub result_flag: PerThread,
 
     pub arguments: Aligned<[u8; MAX_PARAMETER_BYTES as usize]>,
-    /// With room for the reserved area, and for aligning the dynamic part.
-    pub shared: Aligned<[u8; MAX_SHARED_BYTES as usize + 4096]>,
+    /// With room for the reserved area, for aligning the dynamic part, and for the lanes of a vector access that lie
+    /// past the end but are not running.
+    pub shared: Aligned<[u8; MAX_SHARED_BYTES as usize + 8192]>,
 }

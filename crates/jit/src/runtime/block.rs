@@ -8,7 +8,7 @@ use memmap2::{MmapMut, MmapOptions};
 use super::scheduler::{Failure, Machine, Progress, Scheduler};
 use super::services::{Holds, Host};
 use super::{Arena, Program};
-use crate::{Fault, FaultKind, Kernel, Launch};
+use crate::{Fault, FaultKind, Kernel, Launch, MAX_SHARED_BYTES};
 
 /// A launch, as its blocks see it. Its shape has been checked against the kernel.
 pub struct Run<'a> {
@@ -65,6 +65,9 @@ impl Block {
         let arena = unsafe { &mut *self.arena_pointer() };
         arena.block_id = unravel(index, run.launch.grid);
         arena.processor_id = processor;
+        if self.holds.has_many() {
+            self.holds.release(&mut arena.cache);
+        }
         let (program, threads) = (run.program, run.threads());
         if program.stack_bytes != 0 || program.control_bytes != 0 {
             arena.stack_top[..threads].fill(program.frame_bytes);
@@ -100,8 +103,7 @@ impl Block {
         let bytes = run.kernel.info().parameter_bytes as usize;
         arena.arguments.0[..bytes].copy_from_slice(&launch.arguments[..bytes]);
         arena.dynamic_shared_bytes = launch.dynamic_shared_bytes;
-        arena.shared_bytes =
-            (program.dynamic_shared_offset + launch.dynamic_shared_bytes).min(arena.shared.0.len() as u32);
+        arena.shared_bytes = (program.dynamic_shared_offset + launch.dynamic_shared_bytes).min(MAX_SHARED_BYTES + 4096);
         arena.trampoline = program.code.trampoline;
         arena.stop = run.stop;
 

@@ -11,7 +11,7 @@ use cuvee_ssa::{Arithmetic, Width};
 
 use super::services::{Caller, Failure, Service};
 use super::threads::bits;
-use super::{Arena, Cause, Site, Transfer};
+use super::{Accesses, Arena, Cause};
 use crate::FaultKind;
 
 /// The threads in a group.
@@ -48,11 +48,8 @@ pub struct Callout {
     pub results: Vec<Width>,
 }
 
-#[derive(Clone, Copy)]
 pub enum Task {
-    /// Takes an address that missed its cache entry, and fills the entry or faults.
-    Check(Site),
-    Transfer(Transfer),
+    Access(Accesses),
     /// Faults. It takes the value to blame.
     Raise(Cause),
     Evaluate(Arithmetic),
@@ -67,38 +64,36 @@ pub enum Task {
 pub unsafe extern "C" fn call(arena: *mut Arena, callout: *const Callout, first_thread: usize, lanes: u64) {
     // SAFETY: both follow from this function's contract, as the code keeps its callouts for as long as it lives.
     let (mut caller, callout) = unsafe { (Caller::new(arena, first_thread), &*callout) };
+    caller.line = callout.line;
     let outcome = catch_unwind(AssertUnwindSafe(|| callout.run(&mut caller, lanes as u32)));
     if let Err(failure) =
         outcome.unwrap_or_else(|_| Err((FaultKind::Trap, "the runtime panicked in a call".to_owned())))
     {
-        caller.fail(callout.line, failure);
+        caller.fail(failure);
     }
 }
 
 impl Callout {
     fn run(&self, caller: &mut Caller<'_, '_>, mut lanes: u32) -> Result<(), Failure> {
-        if let Task::Image(op) = self.task {
-            lanes = caller.use_image_together(op, lanes);
+        match self.task {
+            Task::Access(ref accesses) => return caller.access(accesses, lanes),
+            Task::Image(op) => lanes = caller.use_image_together(op, lanes),
+            _ => {}
         }
         let first_thread = caller.thread;
         for lane in bits(lanes) {
             caller.thread = first_thread + lane;
-            if let Task::Transfer(transfer) = &self.task {
-                caller.transfer(transfer, lane)?;
-                continue;
-            }
             // The results take the place of the first arguments.
             let mut words = [0; FIRST_RESULT_ROW];
             for ((word, row), &width) in words.iter_mut().zip(&caller.arena.rows).zip(&self.arguments) {
                 *word = row.get(width, lane);
             }
             match self.task {
-                Task::Check(site) => _ = caller.locate_access(site, words[0], true)?,
                 Task::Raise(cause) => return Err(caller.explain(cause, words[0])),
                 Task::Evaluate(ref arithmetic) => words[0] = evaluate(arithmetic, [words[0], words[1], words[2]]),
                 Task::Image(op) => caller.use_image(op, &mut words[..self.arguments.len().max(self.results.len())])?,
                 Task::Service(service) => words[0] = service(caller, &words)?,
-                Task::Transfer(_) => {}
+                Task::Access(_) => {}
             }
             for ((row, &width), word) in caller.arena.rows[FIRST_RESULT_ROW..].iter_mut().zip(&self.results).zip(words)
             {

@@ -8,7 +8,6 @@ use crate::FaultKind;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Cause {
-    Access(Site),
     Trap,
     StackOverflow,
     StackRestore,
@@ -20,7 +19,6 @@ impl Caller<'_, '_> {
     pub(super) fn explain(&self, cause: Cause, value: u64) -> Failure {
         let illegal = |detail: String| (FaultKind::IllegalAddress, detail);
         match cause {
-            Cause::Access(site) => self.explain_access(site, value),
             Cause::Trap if self.host.run.kernel.info().features.contains(cuvee_ptx::Features::COOPERATIVE_LAUNCH) => (
                 FaultKind::Trap,
                 "the kernel executed `trap`, as `grid.sync()` does outside a cooperative launch".to_owned(),
@@ -37,7 +35,7 @@ impl Caller<'_, '_> {
         }
     }
 
-    fn explain_access(&self, site: Site, address: u64) -> Failure {
+    pub(super) fn explain_access(&self, site: Site, address: u64, is_write: bool) -> Failure {
         let bytes = u64::from(site.bytes);
         let size = |space| self.window(space).map_or(0, |(_, size)| size);
         let shared = || format!("the block has {} bytes of shared memory", size(Space::Shared));
@@ -62,7 +60,7 @@ impl Caller<'_, '_> {
         } else {
             (FaultKind::Misaligned, "misaligned")
         };
-        let verb = if site.is_write { "write" } else { "read" };
+        let verb = if is_write { "write" } else { "read" };
         (kind, format!("{fault} {verb} of {bytes} bytes at {space}address {address:#x}: {context}"))
     }
 }

@@ -2,44 +2,48 @@
 //!
 //! Such an instruction is a [`Service`]. It gets the launch, through [`Caller`], and can end it with a fault.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use cuvee_ptx::Space;
 use cuvee_ptx::ir::{Builtin, ImageOp};
 
-use super::arena::CACHE_ENTRIES;
+use rustc_hash::FxHashMap;
+
 use super::{Arena, CacheEntry, Run, printf};
 use crate::{FaultKind, Owner};
 
 /// The longest string that a kernel can print.
 const MAX_STRING_BYTES: u64 = 1 << 20;
 
-/// Keeps alive the ranges in an arena's cache, which generated code uses without asking the memory map.
+/// Keeps alive each range that has been in an arena's cache. Generated code uses those without asking the memory map,
+/// and goes on using one that it has checked even after another has taken its entry.
+#[derive(Default)]
 pub struct Holds {
-    owners: Vec<Option<Owner>>,
+    /// By address.
+    owners: FxHashMap<usize, Owner>,
     /// The entries that are filled.
     filled: Vec<usize>,
     images: crate::image::InUse,
 }
 
-impl Default for Holds {
-    fn default() -> Self {
-        Self { owners: vec![None; CACHE_ENTRIES], filled: Vec::new(), images: Default::default() }
-    }
-}
-
 impl Holds {
+    /// Between blocks, a worker lets go of its ranges if it has more than this.
+    const MANY: usize = 1024;
+
     pub fn keep(&mut self, entry: usize, was_empty: bool, owner: Option<Owner>) {
         self.filled.extend(was_empty.then_some(entry));
-        self.owners[entry] = owner;
+        self.owners.extend(owner.map(|owner| (Arc::as_ptr(&owner).addr(), owner)));
+    }
+
+    pub fn has_many(&self) -> bool {
+        self.owners.len() > Self::MANY
     }
 
     pub fn release(&mut self, cache: &mut [CacheEntry]) {
         self.images.clear();
-        for entry in self.filled.drain(..) {
-            (cache[entry], self.owners[entry]) = (CacheEntry::default(), None);
-        }
+        self.filled.drain(..).for_each(|entry| cache[entry] = CacheEntry::default());
+        self.owners.clear();
     }
 }
 
@@ -58,6 +62,7 @@ pub struct Caller<'c, 'a> {
     pub(super) arena: &'c mut Arena,
     pub(super) host: &'c mut Host<'a>,
     pub(super) thread: usize,
+    pub(super) line: u32,
 }
 
 /// Takes the instruction's arguments, and gives its result.
@@ -68,7 +73,7 @@ impl Caller<'_, '_> {
     /// Only generated code's own arena, during its call, may be passed.
     pub(super) unsafe fn new(arena: *mut Arena, thread: usize) -> Self {
         // SAFETY: `Block::resume` points the arena at a live host, and the code that uses both waits for this call.
-        unsafe { Self { host: &mut *(*arena).host.cast(), arena: &mut *arena, thread } }
+        unsafe { Self { host: &mut *(*arena).host.cast(), arena: &mut *arena, thread, line: 0 } }
     }
 
     /// Reads up to `limit` bytes, or until `is_end` accepts one. These reads are checked whatever the options.
@@ -107,8 +112,8 @@ impl Caller<'_, '_> {
         self.host.holds.images.run_together(self.host.run.launch.memory, op, &mut self.arena.rows, lanes)
     }
 
-    pub(super) fn fail(&mut self, line: u32, failure: Failure) {
-        self.host.failure.get_or_insert((line, self.thread, failure));
+    pub(super) fn fail(&mut self, failure: Failure) {
+        self.host.failure.get_or_insert((self.line, self.thread, failure));
         self.arena.has_faulted = 1;
     }
 }

@@ -17,7 +17,7 @@ const ROWS: u32 = 12;
 const TABLE_WORDS: u32 = 1024;
 const ROW_BYTES: u32 = 4 * BLOCKS * THREADS;
 
-const DECLARATIONS: &str = ".shared .align 16 .u32 tile[288];
+const DECLARATIONS: &str = ".shared .align 16 .u32 tile[72], counts[72];
     .func (.param .b32 y) fold(.param .b64 pointer, .param .b16 small) {
         .reg .b32 a, b; .reg .b64 p; .reg .pred odd;
         ld.param.b64 p, [pointer]; ld.param.s16 a, [small]; ld.u32 b, [p]; and.b32 a, a, -3; st.param.b32 [y], a;
@@ -94,7 +94,15 @@ impl Writer {
             "rem.s32",
         ]);
         let sign = self.pick(&["u32", "s32"]);
-        match self.rng.u32(..8) {
+        match self.rng.u32(..9) {
+            // As floats, the constants are zeros of both signs, subnormals and NaNs.
+            4 => {
+                let [inner, outer] = [(); 2].map(|()| self.pick(&["min", "max"]));
+                let test = self.pick(&["lt", "geu", "eq", "nan"]);
+                format!(
+                    "mov.b32 s, {a}; mov.b32 w0, {b}; {inner}.f32 s, s, w0; {outer}.f32 s, {to}, s; setp.{test}.f32 p0, s, w0; selp.b32 {to}, t, {to}, p0;"
+                )
+            }
             0 => format!("{} selp.b32 {to}, {a}, {b}, p0;", self.test()),
             1 => format!("{} @p0 {op} {to}, {a}, {b};", self.test()),
             2 => format!(
@@ -127,7 +135,13 @@ impl Writer {
             "v4" => format!("{{{a}, s, w0, w1}}"),
             _ => a.clone(),
         };
-        match self.rng.u32(..7) {
+        match self.rng.u32(..9) {
+            7 => {
+                let field = |_| format!("ld.global.u32 s, [d0+{}]; mad.lo.u32 {a}, {a}, 3, s;", 4 * self.rng.u32(..9));
+                let fields: String = (0..6).map(field).collect();
+                format!("{index} mad.wide.u32 d0, s, {}, table; {fields}", 4 << self.rng.u32(..3))
+            }
+            8 => format!("mov.u32 w0, counts; mad.lo.u32 w0, t, 4, w0; atom.shared.max.s32 {a}, [w0], {b};"),
             0 | 1 => format!(
                 "{index} mad.wide.s32 d0, s, {bytes}, table; ld.global.{form} {values}, [d0]; add.u32 {b}, {b}, s;"
             ),
@@ -224,6 +238,7 @@ fn program(seed: u64) -> String {
         mov.u32 id, r0; mov.u32 u, %ctaid.x; mov.u32 lane, %laneid; add.u64 table, words, {};
         mad.wide.u32 wide, id, 16, words; add.u64 wide, wide, {}; mov.u64 d1, 5; mov.u32 w0, 1; mov.u32 w1, 2;
         st.local.v4.u32 [own_array], {{t, 1, 2, 3}}; mov.u32 s, tile; mad.lo.u32 s, t, 4, s; st.shared.u32 [s], t;
+        mov.u32 s, counts; mad.lo.u32 s, t, 4, s; st.shared.u32 [s], 0;
         setp.lt.u32 p0, t, 64; selp.b32 members, -1, 0xff, p0; bar.sync 0;\n",
         ROWS * ROW_BYTES,
         8 * ROW_BYTES

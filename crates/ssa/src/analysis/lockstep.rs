@@ -30,6 +30,8 @@ pub struct Lockstep {
     pub order: Vec<Block>,
     pub position: SecondaryMap<Block, usize>,
     pub turns: Vec<Turn>,
+    /// For each block, the end of the stretch of the order that it [precedes](Self::precedes).
+    reaches: SecondaryMap<Block, usize>,
     shapes: SecondaryMap<Value, Option<Shape>>,
     has_changed: bool,
 }
@@ -47,7 +49,16 @@ impl Lockstep {
             (loops.structured_order(tree), SecondaryMap::new(), SecondaryMap::new());
         order.iter().enumerate().for_each(|(index, &block)| position[block] = index);
         function.values().for_each(|value| shapes[value] = function.as_constant(value).map(Shape::of_constant));
-        let mut this = Self { turns: vec![Turn::default(); order.len()], order, position, shapes, has_changed: false };
+        let mut reaches = SecondaryMap::new();
+        for (index, &block) in order.iter().enumerate().rev() {
+            reaches[block] = usize::max(reaches[block], index + 1);
+            let parent = tree.parent[block];
+            let above =
+                loops.left_between(parent, block).last().map_or(parent, |&id| tree.parent[loops.loops[id].header]);
+            reaches[above] = reaches[above].max(reaches[block]);
+        }
+        let mut this =
+            Self { turns: vec![Turn::default(); order.len()], order, position, reaches, shapes, has_changed: false };
         for _ in 0..MAX_SWEEPS {
             for index in 0..this.order.len() {
                 for inst in function.insts_of(this.order[index]).filter(|inst| !inst.results.is_empty()) {
@@ -68,6 +79,11 @@ impl Lockstep {
 
     pub fn shape(&self, value: Value) -> Shape {
         self.shapes[value].unwrap_or(Shape::Varying)
+    }
+
+    /// Whether each lane that runs `later` has run `earlier`, and values of `earlier` can be used there.
+    pub fn precedes(&self, earlier: Block, later: Block) -> bool {
+        (self.position[earlier]..self.reaches[earlier]).contains(&self.position[later])
     }
 
     fn widen(&mut self, value: Value, shape: Shape) {

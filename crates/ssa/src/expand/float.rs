@@ -5,7 +5,7 @@ use cuvee_ptx::ir::Comparison::{Eq, Gt, Lt};
 use cuvee_ptx::ir::{FloatMode, FloatOp, Rounding};
 
 use crate::evaluate::Format;
-use crate::{Arithmetic, Builder, Float, Op, Precision, Value, Values, Width};
+use crate::{Arithmetic, Binary, Builder, Float, Op, Precision, Value, Values, Width};
 
 impl Builder<'_> {
     pub(super) fn abs(&self, value: Value) -> Value {
@@ -143,16 +143,11 @@ impl Builder<'_> {
 
     fn float_extreme(&self, largest: bool, ty: Type, mode: FloatMode, a: Value, b: Value) -> Value {
         let [x, y] = [a, b].map(|value| if mode.xor_sign { self.abs(value) } else { value });
-        // The two orders differ only for a NaN, and for zeros of both signs, of which the negative one is the lesser.
-        let ordered = match largest {
-            true => self.and(self.greater(x, y), self.greater(y, x)),
-            false => self.or(self.lesser(x, y), self.lesser(y, x)),
-        };
-        let (x_is_nan, y_is_nan) = (self.is_nan(x), self.is_nan(y));
-        let (mut number, is_nan) = match mode.keep_nan {
-            true => (ordered, self.or(x_is_nan, y_is_nan)),
-            false => (self.select(x_is_nan, y, self.select(y_is_nan, x, ordered)), self.and(x_is_nan, y_is_nan)),
-        };
+        let mut number = self.float(if largest { Float::Max } else { Float::Min }, &[x, y]);
+        if !mode.xor_sign && !mode.keep_nan {
+            return number;
+        }
+        let is_nan = self.binary(if mode.keep_nan { Binary::Or } else { Binary::And }, self.is_nan(x), self.is_nan(y));
         if mode.xor_sign {
             number = self.float(Float::CopySign, &[number, self.xor(a, b)]);
         }

@@ -158,6 +158,9 @@ pub enum Float {
     Sqrt,
     Neg,
     Abs,
+    /// These ignore a NaN, and count -0 as less than +0. Two NaNs give the one whose bits are all set but the sign.
+    Min,
+    Max,
     /// The first argument, with the sign of the second.
     CopySign,
     /// To a whole number.
@@ -170,6 +173,7 @@ pub enum Precision {
     Exact,
     /// A product and a sum that both have this may be fused.
     MayContract,
+    /// Within the manual's error bound. A minimum or a maximum may give either zero, and any NaN.
     Approximate,
 }
 

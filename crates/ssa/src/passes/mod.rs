@@ -1,6 +1,7 @@
 //! The passes that change a function. `program.rs` lists them in the order in which they run.
 
 mod close_loops;
+mod extremes;
 mod inline;
 mod promote;
 mod reducible;
@@ -8,6 +9,7 @@ mod simplify;
 mod spaces;
 
 pub use close_loops::close_loops;
+pub(crate) use extremes::relax_extremes;
 pub(crate) use inline::inline_calls;
 pub use promote::promote_variables;
 pub(crate) use reducible::make_reducible;

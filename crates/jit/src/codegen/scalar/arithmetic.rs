@@ -4,7 +4,7 @@ use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32, F32X4, F64, F64X2, I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Value};
 use cuvee_ptx::ir::{Comparison, Rounding};
-use cuvee_ssa::{Binary, Float, Unary, Width};
+use cuvee_ssa::{Binary, Float, Precision, Unary, Width};
 
 use super::Values;
 use crate::codegen::Emitter;
@@ -125,6 +125,35 @@ impl Emitter<'_> {
         self.replace_if(by_zero, u64::MAX, result)
     }
 
+    pub fn float_extreme(&mut self, largest: bool, precision: Precision, arguments: &[Value]) -> Value {
+        let [a, b] = [0, 1].map(|side| self.as_float(arguments[side]));
+        let ([aside, next], ty) = (std::array::from_fn(|_| self.builder.create_block()), self.type_of(a));
+        // Each choice is one instruction. They differ only for zeros of both signs.
+        let [one, other] = [(a, b), (b, a)].map(|(x, y)| {
+            let takes_x = if largest {
+                self.ins().fcmp(FloatCC::LessThan, y, x)
+            } else {
+                self.ins().fcmp(FloatCC::LessThan, x, y)
+            };
+            self.ins().select(takes_x, x, y)
+        });
+        let ordered = match precision {
+            Precision::Approximate => one,
+            _ if largest => self.ins().band(one, other),
+            _ => self.ins().bor(one, other),
+        };
+        let (has_nan, result) = (self.ins().fcmp(FloatCC::Unordered, a, b), self.builder.append_block_param(next, ty));
+        self.ins().brif(has_nan, aside, &[], next, &[ordered.into()]);
+        self.continue_aside(aside);
+        let a_is_nan = self.ins().fcmp(FloatCC::Unordered, a, a);
+        let number = self.ins().select(a_is_nan, b, a);
+        let both_are = self.ins().fcmp(FloatCC::Unordered, number, number);
+        let number = self.replace_if(both_are, u64::MAX >> (65 - ty.bits()), number);
+        self.jump(next, &[number]);
+        self.continue_in(next);
+        result
+    }
+
     /// All but `CopySign` take vectors too.
     pub fn float(&mut self, op: Float, arguments: &[Value]) -> Value {
         let values: Values = arguments.iter().map(|&value| self.as_float(value)).collect();
@@ -138,6 +167,7 @@ impl Emitter<'_> {
             Float::Sqrt => self.ins().sqrt(a),
             Float::Neg => self.ins().fneg(a),
             Float::Abs => self.ins().fabs(a),
+            Float::Min | Float::Max => unreachable!("`float_extreme` builds these"),
             Float::CopySign => self.ins().fcopysign(a, b),
             Float::Round(Rounding::Zero) => self.ins().trunc(a),
             Float::Round(Rounding::Down) => self.ins().floor(a),

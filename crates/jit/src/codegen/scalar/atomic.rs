@@ -32,7 +32,7 @@ impl Emitter<'_> {
     pub fn atomic(&mut self, op: AtomicOp, access: Access, ty: Type, inst: &InstData, arguments: &[Value]) -> Values {
         let (word, halves) = (sized_type(ty.bytes()), if ty == Type::B128 { 2 } else { 1 });
         let lanes = inst.results.len() / halves;
-        let place = self.place((inst.arguments[0], arguments[0]), access, ty.bytes() * lanes as u32, true);
+        let place = self.checked_place(arguments[0], access, ty.bytes() * lanes as u32, true);
         let operand = |parts: &[Value]| match *parts {
             [low, high] => {
                 let [low, high] = [low, high].map(|half| self.bits_of(half));
@@ -45,10 +45,7 @@ impl Emitter<'_> {
         for (lane, operands) in (0..).zip(operands.chunks(operands.len() / lanes)) {
             let pointer = self.plus(place.base, i64::from(place.offset) + lane * i64::from(ty.bytes()));
             let old = if matches!(access.space, Space::Shared | Space::Local) {
-                let old = self.ins().load(word, ALLOWED, pointer, 0);
-                let new = self.updated(op, ty, old, operands);
-                self.ins().store(ALLOWED, new, pointer, 0);
-                old
+                self.update_privately(op, ty, pointer, operands)
             } else if op == AtomicOp::CompareExchange {
                 self.ins().atomic_cas(ALLOWED, pointer, operands[0], operands[1])
             } else if let Some(operation) = host_operation(op, ty) {
@@ -62,6 +59,14 @@ impl Emitter<'_> {
             }
         }
         results
+    }
+
+    /// Returns the old bits.
+    pub fn update_privately(&mut self, op: AtomicOp, ty: Type, pointer: Value, operands: &[Value]) -> Value {
+        let old = self.ins().load(sized_type(ty.bytes()), ALLOWED, pointer, 0);
+        let new = self.updated(op, ty, old, operands);
+        self.ins().store(ALLOWED, new, pointer, 0);
+        old
     }
 
     fn update_in_a_loop(
@@ -144,15 +149,9 @@ impl Emitter<'_> {
         self.row(FIRST_RESULT_ROW, I64, 0)
     }
 
-    pub fn memory_barrier(
-        &mut self,
-        op: MemoryBarrierOp,
-        access: Access,
-        inst: &InstData,
-        arguments: &[Value],
-    ) -> Value {
+    pub fn memory_barrier(&mut self, op: MemoryBarrierOp, access: Access, arguments: &[Value]) -> Value {
         let tests = matches!(op, MemoryBarrierOp::TestState | MemoryBarrierOp::TestParity);
-        let place = self.place((inst.arguments[0], arguments[0]), access, 8, !tests);
+        let place = self.checked_place(arguments[0], access, 8, !tests);
         let old = self.ins().load(I64, ALLOWED, place.base, place.offset);
         let outcome = self.evaluated(Arithmetic::MemoryBarrier(op), [old, arguments[1]]);
         if tests {

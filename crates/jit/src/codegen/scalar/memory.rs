@@ -5,6 +5,7 @@
 //! the instruction used last, and asks the runtime only when that fails.
 
 use std::mem::offset_of;
+use std::ops::Range;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I16, I32, I64, I128};
@@ -15,16 +16,15 @@ use cuvee_ssa::{self as ssa, Binary, InstData, Op, Symbol, Unary, Width};
 
 use super::Values;
 use crate::codegen::Emitter;
+use crate::codegen::batches::Batch;
 use crate::codegen::values::{ALLOWED, UNCHANGING};
-use crate::runtime::{Arena, CACHE_WAYS, CacheEntry, Cause, Site, Task};
+use crate::runtime::{Accesses, Arena, CACHE_WAYS, CacheEntry, Member, Site, Task};
 
 /// A host address, split as the host's instructions take it.
 #[derive(Clone, Copy)]
 pub struct Place {
     pub base: Value,
     pub offset: i32,
-    /// Nothing writes to it while the block runs, and it is valid wherever the load is put.
-    unchanging: bool,
 }
 
 pub fn is_window(space: Space) -> bool {
@@ -62,35 +62,47 @@ impl Emitter<'_> {
         }
     }
 
-    /// Whether an address is a constant that is aligned and inside its window in every launch.
-    pub fn is_known_valid(&self, address: ssa::Value, access: Access, bytes: u32) -> bool {
-        let (function, unit) = (self.function, self.unit);
+    /// The address in its window that a value is, if that is a constant.
+    fn constant_address(&self, address: ssa::Value) -> Option<u64> {
+        let function = self.function;
         let mut producer = function.producer(address);
         if let Some(InstData { op: Op::Unary(Unary::Low), arguments, .. }) = producer {
             producer = function.producer(arguments[0]);
         }
-        let start = match producer.map(|inst| inst.op) {
-            Some(Op::Address(Symbol::Variable(id))) => Some(unit.variables.address_in_space(id)),
+        match producer.map(|inst| inst.op) {
+            Some(Op::Address(Symbol::Variable(id))) => Some(self.unit.variables.address_in_space(id)),
             _ => function.as_constant(address),
-        };
-        let size = match access.space {
-            Space::Shared => unit.plan.shared.dynamic_offset,
-            Space::Const => unit.variables.constant_bytes(),
-            Space::Local if self.region.is_kernel => function.frame_bytes.into(),
-            _ => 0,
-        };
-        let offset = start.map(|start| start.wrapping_add_signed(access.offset));
-        offset.is_some_and(|offset| {
-            offset.is_multiple_of(bytes.into()) && offset < size && u64::from(bytes) <= size - offset
-        })
+        }
     }
 
-    /// Describes an access of `bytes`, a power of two, and gives it a cache entry.
-    pub fn site(&mut self, space: Space, bytes: u32, is_write: bool) -> Site {
+    /// Whether some bytes at a constant address are aligned to `align`, and inside their window in every launch.
+    fn are_known_valid(&self, address: ssa::Value, space: Space, span: &Range<i64>, align: u32) -> bool {
+        let size = match space {
+            Space::Shared => self.unit.plan.shared.dynamic_offset,
+            Space::Const => self.unit.variables.constant_bytes(),
+            Space::Param => self.unit.parameter_bytes.into(),
+            Space::Local if self.region.is_kernel => self.function.frame_bytes.into(),
+            _ => 0,
+        };
+        let (start, length) = (self.constant_address(address), span.end.wrapping_sub(span.start) as u64);
+        let offset = start.map(|start| start.wrapping_add_signed(span.start));
+        offset.is_some_and(|offset| offset.is_multiple_of(align.into()) && offset < size && length <= size - offset)
+    }
+
+    pub fn is_known_valid(&self, batch: &Batch) -> bool {
+        self.are_known_valid(batch.address, batch.space, &batch.span, batch.bytes)
+    }
+
+    /// Describes accesses of `bytes`, a power of two, and gives them a cache entry.
+    pub fn site(&mut self, space: Space, bytes: u32) -> Site {
         let size_log2 = bytes.ilog2() as usize;
         let uses = &mut self.checked_accesses[size_log2];
         *uses += usize::from(!is_window(space));
-        Site { space, bytes, is_write, cache_entry: size_log2 * CACHE_WAYS + *uses % CACHE_WAYS }
+        Site { space, bytes, cache_entry: size_log2 * CACHE_WAYS + *uses % CACHE_WAYS }
+    }
+
+    pub fn accesses(&self, site: Site, members: Vec<Member>, stride: Option<i64>, moves_data: bool) -> Accesses {
+        Accesses { site, members, stride, moves_data, is_checked: self.unit.bounds_checks }
     }
 
     /// The start of the range that a site may use without asking, and how many of its accesses fit in that range.
@@ -117,40 +129,56 @@ impl Emitter<'_> {
         self.ins().icmp(IntCC::UnsignedLessThan, index, count)
     }
 
-    fn check(&mut self, site: Site, address: Value) {
-        let allowed = self.is_allowed(site, address, 0);
-        if is_window(site.space) {
-            return self.require(allowed, Cause::Access(site), address);
-        }
+    /// Checks accesses at offsets from `address`, of which the lowest is `lowest`.
+    fn check(&mut self, (site, members): (Site, Vec<Member>), address: Value, lowest: i64, further: i64) {
+        let first = self.plus(address, lowest);
+        let allowed = self.is_allowed(site, first, further);
         let ([missed, next], done) = (std::array::from_fn(|_| self.builder.create_block()), self.done);
         self.ins().brif(allowed, next, &[], missed, &[]);
         self.continue_aside(missed);
-        self.set_row(0, &[address]);
-        let (callout, only_lane) =
-            (self.callout(Task::Check(site), vec![Width::B64], Vec::new()), self.constant(I64, 1));
-        self.call_runtime(callout, only_lane);
-        let faulted = self.has_faulted();
-        self.ins().brif(faulted, done, &[], next, &[]);
+        let callout = self.callout(Task::Access(self.accesses(site, members, None, false)), Vec::new(), Vec::new());
+        if is_window(site.space) {
+            let address = self.resize(address, I64);
+            self.jump(self.fault, &[callout, self.thread, address]);
+        } else {
+            self.set_row(0, &[address]);
+            let only_lane = self.constant(I64, 1);
+            self.call_runtime(callout, only_lane);
+            let faulted = self.has_faulted();
+            self.ins().brif(faulted, done, &[], next, &[]);
+        }
         self.continue_in(next);
     }
 
-    /// The host address of an address that lies inside its space.
-    pub fn host_place(&mut self, space: Space, address: Value) -> Place {
-        if !is_window(space) {
-            return Place { base: address, offset: 0, unchanging: false };
+    pub fn check_batch(&mut self, batch: &Batch, address: Value) {
+        if self.unit.bounds_checks && !self.is_known_valid(batch) {
+            let site = self.site(batch.space, batch.bytes);
+            self.check((site, batch.members.clone()), address, batch.span.start, batch.further());
         }
-        let ((base, offset), address) = (self.window(space), self.ins().uextend(I64, address));
-        Place { base: self.ins().iadd(base, address), offset, unchanging: false }
     }
 
-    /// Works out and checks the address of an access of `bytes`.
-    pub fn place(&mut self, (source, start): (ssa::Value, Value), access: Access, bytes: u32, is_write: bool) -> Place {
-        let (address, is_valid) = (self.plus(start, access.offset), self.is_known_valid(source, access, bytes));
-        if self.unit.bounds_checks && !is_valid {
-            let site = self.site(access.space, bytes, is_write);
-            self.check(site, address);
+    /// The host address of an access that is valid.
+    fn place(&mut self, address: Value, access: Access) -> Place {
+        let (start, offset) = match i32::try_from(access.offset) {
+            Ok(offset) if offset.unsigned_abs() < 1 << 30 => (self.bits_of(address), offset),
+            _ => (self.plus(address, access.offset), 0),
+        };
+        if !is_window(access.space) {
+            return Place { base: start, offset };
         }
-        Place { unchanging: is_valid && access.space == Space::Const, ..self.host_place(access.space, address) }
+        // Compilers add offsets to negative bases, and the 32-bit sum wraps. Extending the sign does the same.
+        let ((base, fixed), start) = (self.window(access.space), self.ins().sextend(I64, start));
+        Place { base: self.ins().iadd(base, start), offset: offset + fixed }
+    }
+
+    /// Checks an access of `bytes` that is in no batch.
+    pub fn checked_place(&mut self, address: Value, access: Access, bytes: u32, is_write: bool) -> Place {
+        if self.unit.bounds_checks {
+            let member = Member { offset: access.offset, line: self.line, is_write, element_bytes: bytes };
+            let site = self.site(access.space, bytes);
+            self.check((site, vec![member]), address, access.offset, 0);
+        }
+        self.place(address, access)
     }
 
     /// How many values one host access moves, and in what type. Programs count on another block seeing up to 16 bytes
@@ -165,7 +193,11 @@ impl Emitter<'_> {
     }
 
     pub fn load(&mut self, access: Access, ty: Type, inst: &InstData, address: Value) -> Values {
-        let mut place = self.place((inst.arguments[0], address), access, ty.bytes() * inst.results.len() as u32, false);
+        let (mut place, bytes) = (self.place(address, access), ty.bytes() * inst.results.len() as u32);
+        // Such a load is valid wherever it is put.
+        let span = access.offset..access.offset.wrapping_add(bytes.into());
+        let is_constant = matches!(access.space, Space::Const | Space::Param)
+            && self.are_known_valid(inst.arguments[0], access.space, &span, bytes);
         let wanted = self.preferred_type(inst.results[0]);
         let element = if ty.bits() < 32 { sized_type(ty.bytes()) } else { wanted };
         let ((count, unit), mut values) = (Self::unit_of(access, element, inst.results.len()), Values::new());
@@ -174,7 +206,7 @@ impl Emitter<'_> {
                 let pointer = self.plus(place.base, place.offset.into());
                 self.ins().atomic_load(unit.as_int(), ALLOWED, pointer)
             } else {
-                self.ins().load(unit, if place.unchanging { UNCHANGING } else { ALLOWED }, place.base, place.offset)
+                self.ins().load(unit, if is_constant { UNCHANGING } else { ALLOWED }, place.base, place.offset)
             };
             values.extend((0..count).map(|index| match count {
                 1 => self.resize(whole, wanted),
@@ -186,9 +218,8 @@ impl Emitter<'_> {
         values
     }
 
-    pub fn store(&mut self, access: Access, ty: Type, inst: &InstData, arguments: &[Value]) {
-        let (address, values) = ((inst.arguments[0], arguments[0]), &arguments[1..]);
-        let mut place = self.place(address, access, ty.bytes() * values.len() as u32, true);
+    pub fn store(&mut self, access: Access, ty: Type, arguments: &[Value]) {
+        let (mut place, values) = (self.place(arguments[0], access), &arguments[1..]);
         // On x86-64 every store is a release.
         if access.ordering == Ordering::Release && !cfg!(target_arch = "x86_64") {
             self.ins().fence();
@@ -214,13 +245,12 @@ impl Emitter<'_> {
         (1..).zip(&values[1..]).fold(first, |vector, (lane, &value)| self.ins().insertlane(vector, value, lane as u8))
     }
 
-    pub fn copy_async(&mut self, (to, from): (Access, Access), bytes: u32, inst: &InstData, arguments: &[Value]) {
-        let (target, length) =
-            (self.place((inst.arguments[0], arguments[0]), to, bytes, true), self.bits_of(arguments[2]));
+    pub fn copy_async(&mut self, (to, from): (Access, Access), bytes: u32, arguments: &[Value]) {
+        let (target, length) = (self.checked_place(arguments[0], to, bytes, true), self.bits_of(arguments[2]));
         let [partial, each_byte, next] = std::array::from_fn(|_| self.builder.create_block());
         let is_whole = self.compare_with(IntCC::UnsignedGreaterThanOrEqual, length, bytes.into());
         self.proceed_if(is_whole, partial);
-        let source = self.place((inst.arguments[1], arguments[1]), from, bytes, false);
+        let source = self.checked_place(arguments[1], from, bytes, false);
         let value = self.ins().load(sized_type(bytes), ALLOWED, source.base, source.offset);
         self.ins().store(ALLOWED, value, target.base, target.offset);
         self.jump(next, &[]);
@@ -238,7 +268,7 @@ impl Emitter<'_> {
         self.proceed_if(more, next);
         let start = self.bits_of(arguments[1]);
         let (from_byte, to_byte) = (self.ins().iadd(start, index), self.ins().iadd(target.base, index));
-        let source = self.place((inst.arguments[1], from_byte), from, 1, false);
+        let source = self.checked_place(from_byte, from, 1, false);
         let byte = self.ins().load(I8, ALLOWED, source.base, source.offset);
         self.ins().store(ALLOWED, byte, to_byte, target.offset);
         let following = self.plus(index, 1);

@@ -12,13 +12,14 @@ use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cranelift_entity::SecondaryMap;
 use cuvee_ptx::ir::{Scope, Special};
 use cuvee_ssa::analysis::Dominators;
-use cuvee_ssa::{self as ssa, Arithmetic, Edge, End, InstData, Op, Symbol};
+use cuvee_ssa::{self as ssa, Arithmetic, Edge, End, Float, InstData, Op, Symbol};
 use smallvec::{SmallVec, smallvec};
 
 pub use arithmetic::{float_condition, integer_condition};
 pub use memory::{is_window, sized_type};
 
 use super::Emitter;
+use super::batches::batches;
 use super::callouts::task_for;
 use super::values::{UNCHANGING, integer_type};
 use crate::runtime::{Arena, FIRST_RESULT_ROW, Task, WORD_CELL_BYTES};
@@ -43,9 +44,13 @@ impl Emitter<'_> {
             if tree.predecessors[source].last().is_some_and(|&from| tree.position[from] >= position) {
                 self.return_if_stopped();
             }
-            for inst in function.insts_of(source) {
+            let batches = batches(function, source, None);
+            for (id, inst) in function.blocks[source].insts.iter().map(|&id| (id, &function.insts[id])) {
                 let arguments: Values =
                     inst.arguments.iter().map(|&it| self.known_or_constant(values[it], it)).collect();
+                if let Some(batch) = batches.get(&id).filter(|batch| batch.insts[0] == id) {
+                    self.check_batch(batch, arguments[0]);
+                }
                 inst.results
                     .iter()
                     .zip(self.scalar(inst, &arguments))
@@ -81,7 +86,7 @@ impl Emitter<'_> {
         })
     }
 
-    /// Builds one instruction for the current thread, and returns its results.
+    /// Builds one instruction for the current thread, and returns its results. A load or a store is checked already.
     pub fn scalar(&mut self, inst: &InstData, arguments: &[Value]) -> Values {
         self.line = inst.line;
         if let Some(task) = task_for(inst.op) {
@@ -102,6 +107,8 @@ impl Emitter<'_> {
                 let [yes, no] = [1, 2].map(|index| self.cast(arguments[index], self.preferred_type(result())));
                 self.ins().select(arguments[0], yes, no)
             }
+            Op::Float(op @ (Float::Min | Float::Max), precision) =>
+                self.float_extreme(op == Float::Max, precision, arguments),
             Op::Float(op, _) => self.float(op, arguments),
             Op::FloatCompare { comparison, unordered } => {
                 let [a, b] = [0, 1].map(|index| self.as_float(arguments[index]));
@@ -125,7 +132,7 @@ impl Emitter<'_> {
             }
             Op::IsSpace(space) => self.is_space(space, arguments[0]),
             Op::Input(cell) => self.load_own(self.preferred_type(result()), self.input_flags(cell), cell as usize),
-            Op::MemoryBarrier(op, access) => self.memory_barrier(op, access, inst, arguments),
+            Op::MemoryBarrier(op, access) => self.memory_barrier(op, access, arguments),
             Op::Allocate(align) => self.allocate(arguments[0], align),
             Op::StackSave => self.stack_top(),
             Op::Load(access, ty) => return self.load(access, ty, inst, arguments[0]),
@@ -142,8 +149,8 @@ impl Emitter<'_> {
     fn effect(&mut self, inst: &InstData, arguments: &[Value]) {
         match inst.op {
             Op::Output(cell) => self.store_own(cell as usize, arguments[0]),
-            Op::Store(access, ty) => self.store(access, ty, inst, arguments),
-            Op::CopyAsync { to, from, bytes } => self.copy_async((to, from), bytes, inst, arguments),
+            Op::Store(access, ty) => self.store(access, ty, arguments),
+            Op::CopyAsync { to, from, bytes } => self.copy_async((to, from), bytes, arguments),
             Op::StackRestore => self.restore_stack(arguments[0]),
             // A copy is complete when it returns. And a block's threads share a host thread, which sees its own
             // accesses in order.

@@ -2,10 +2,10 @@
 
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC};
 use cranelift_codegen::ir::types::{F32X4, F64X2, I32X4, I64X2};
-use cranelift_codegen::ir::{InstBuilder, Value};
+use cranelift_codegen::ir::{InstBuilder, Type, Value};
 use cuvee_ptx::Space;
 use cuvee_ptx::ir::{Comparison, Rounding};
-use cuvee_ssa::{self as ssa, Binary, Float, InstData, Op, Unary, Width};
+use cuvee_ssa::{self as ssa, Binary, Float, InstData, Op, Precision, Unary, Width};
 
 use super::Group;
 use super::lanes::{float_parts, integer_parts};
@@ -52,6 +52,17 @@ impl Group<'_, '_> {
                     if is_zero { this.e.ins().band(signed, sign) } else { this.e.ins().bitselect(sign, signed, size) }
                 })
             }
+            Op::Float(op @ (Float::Min | Float::Max), Precision::Approximate) => {
+                let usual = self.by_parts(arguments, |this, parts| {
+                    this.first_if_beyond(op == Float::Max, [parts[0], parts[1]], float_parts(width))
+                });
+                let is_nan =
+                    self.by_parts(&arguments[1..], |this, parts| this.float_compare(FloatCC::Unordered, [parts[0]; 2]));
+                let (is_nan, first) = (self.predicate_from(&is_nan), self.parts(arguments[0]));
+                self.blend(&is_nan, &first, &usual)
+            }
+            Op::Float(op @ (Float::Min | Float::Max), _) => self
+                .by_parts(arguments, |this, parts| this.extreme_number(op == Float::Max, [parts[0], parts[1]], width)),
             Op::Float(op, _) => self.by_parts(arguments, |this, parts| this.e.float(op, parts)),
             Op::ToGeneric(Space::Global) | Op::FromGeneric(Space::Global) => self.parts(arguments[0]),
             _ => return None,
@@ -91,14 +102,34 @@ impl Group<'_, '_> {
         {
             return None;
         }
-        let is_lesser = test.arguments[0] == arguments[1];
-        Some(self.by_parts(&arguments[1..], |this, parts| {
-            let [yes, no] = [0, 1].map(|side| this.e.cast(parts[side], ty));
-            let (a, b) = if is_lesser { (yes, no) } else { (no, yes) };
-            let is_less = this.e.ins().fcmp(FloatCC::LessThan, a, b);
-            let is_less = this.e.cast(is_less, ty);
-            this.e.ins().bitselect(is_less, yes, no)
-        }))
+        let largest = test.arguments[0] != arguments[1];
+        Some(self.by_parts(&arguments[1..], |this, parts| this.first_if_beyond(largest, [parts[0], parts[1]], ty)))
+    }
+
+    /// The first operand if it is less than the second, or with `largest` greater, and otherwise the second.
+    fn first_if_beyond(&mut self, largest: bool, operands: [Value; 2], ty: Type) -> Value {
+        let [first, second] = operands.map(|part| self.e.cast(part, ty));
+        let (a, b) = if largest { (second, first) } else { (first, second) };
+        let is_less = self.e.ins().fcmp(FloatCC::LessThan, a, b);
+        let is_less = self.e.cast(is_less, ty);
+        self.e.ins().bitselect(is_less, first, second)
+    }
+
+    /// Each order of the operands gives the second one where there is a NaN, and for zeros of both signs. So each answer
+    /// is made one that has no effect where its own second operand is a NaN, and then the two are combined bit by bit.
+    fn extreme_number(&mut self, largest: bool, [a, b]: [Value; 2], width: Width) -> Value {
+        let [(one, b_flag), (other, a_flag)] = [[a, b], [b, a]].map(|pair| {
+            let answer = self.first_if_beyond(largest, pair, float_parts(width));
+            let flag = self.float_compare(if largest { FloatCC::Unordered } else { FloatCC::Ordered }, [pair[1]; 2]);
+            (self.e.binary(if largest { Binary::Or } else { Binary::And }, answer, flag, None), flag)
+        });
+        let combined = self.e.binary(if largest { Binary::And } else { Binary::Or }, one, other, None);
+        // Two NaNs have made all ones for a maximum, and all zeros for a minimum.
+        let sign = 1u64 << (width.bits() - 1);
+        let flips = self.vector_constant(integer_parts(width), |_| if largest { sign } else { !sign });
+        let flags = self.e.binary(if largest { Binary::And } else { Binary::Or }, a_flag, b_flag, None);
+        let flips = if largest { self.e.ins().band(flips, flags) } else { self.e.ins().band_not(flips, flags) };
+        self.e.ins().bxor(combined, flips)
     }
 
     /// Doubles the width of each lane.

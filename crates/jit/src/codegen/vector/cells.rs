@@ -1,7 +1,7 @@
 //! A group's reads and writes of the cells in which values pass from one region to the next.
 
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
-use cuvee_ssa::{self as ssa, InstData, Op};
+use cuvee_ssa::{self as ssa, Op};
 
 use super::Group;
 use super::lanes::Lanes;
@@ -53,11 +53,10 @@ impl Group<'_, '_> {
     }
 
     /// The lanes that are not running may be at another point, with values of their own in the same cells.
-    pub fn write_cells(&mut self, outputs: &[&InstData]) {
+    pub fn write_cells(&mut self, outputs: &[(u64, ssa::Value)]) {
         self.by_fullness(|this, is_full| {
-            for inst in outputs {
-                let Op::Output(cell) = inst.op else { continue };
-                let (parts, elements) = (this.parts(inst.arguments[0]), this.elements(inst.arguments[0]));
+            for &(cell, value) in outputs {
+                let (parts, elements) = (this.parts(value), this.elements(value));
                 let store = if is_full { Self::store_parts } else { Self::store_running };
                 store(this, &parts, MemFlagsData::trusted(), elements, cell as i32);
             }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use cranelift_codegen::ir::types::I32;
-use cranelift_codegen::ir::{Block, InstBuilder, Value};
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{Block, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, Value};
 use cranelift_entity::SecondaryMap;
 use cuvee_ssa::analysis::Lockstep;
 use cuvee_ssa::{self as ssa, Edge, End, Op, Width};
@@ -11,9 +11,13 @@ use cuvee_ssa::{self as ssa, Edge, End, Op, Width};
 use super::Group;
 use super::lanes::{Lanes, integer_parts, part_count};
 use crate::codegen::Emitter;
+use crate::codegen::batches::batches;
 use crate::codegen::scalar::Values;
 use crate::codegen::values::UNCHANGING;
 use crate::runtime::LANES;
+
+/// See [`Group::compute_here`].
+const MAX_LAZY_MERGES: usize = 3;
 
 /// The lanes that wait at a block, and what they bring for each of its parameters.
 #[derive(Clone)]
@@ -42,7 +46,17 @@ pub fn body<'a>(e: &mut Emitter<'a>, lockstep: &'a Lockstep, masks: Value, next_
     let remaining = e.builder.append_block_param(each_cohort, I32);
     e.continue_in(each_cohort);
 
-    let mut group = Group { function: e.function, e, lockstep, values: SecondaryMap::new(), mask: remaining };
+    let (block, checked, merges) = (ssa::Function::ENTRY, Default::default(), SecondaryMap::new());
+    let mut group = Group {
+        function: e.function,
+        e,
+        lockstep,
+        values: SecondaryMap::new(),
+        mask: remaining,
+        block,
+        checked,
+        merges,
+    };
     let left_out = group.read_cells();
     let targets = Targets { blocks: lockstep.order.iter().map(|_| group.e.builder.create_block()).collect(), finished };
     let entries: Vec<_> = (0..lockstep.order.len()).map(|place| group.declare(place, targets.blocks[place])).collect();
@@ -110,7 +124,7 @@ impl<'a> Group<'_, 'a> {
         let (function, source, turn) = (self.function, self.lockstep.order[place], &self.lockstep.turns[place]);
         self.e.continue_in(targets.blocks[place]);
         let own = waiting.remove(&place).expect("a block knows its own place");
-        self.mask = own.mask;
+        (self.mask, self.block) = (own.mask, source);
         if turn.may_be_empty {
             let [run, skip] = std::array::from_fn(|_| self.e.builder.create_block());
             self.e.ins().brif(own.mask, run, &[], skip, &[]);
@@ -123,9 +137,18 @@ impl<'a> Group<'_, 'a> {
             self.values[parameter] =
                 if is_certain { Lanes::certain(values[0]) } else { self.arrived(parameter, values) };
         }
-        let insts: Vec<_> = function.insts_of(source).filter(|inst| !matches!(inst.op, Op::Input(_))).collect();
-        for run in insts.chunk_by(|a, b| matches!((a.op, b.op), (Op::Output(_), Op::Output(_)))) {
-            if let Op::Output(_) = run[0].op { self.write_cells(run) } else { self.instruction(run[0]) }
+        let (batches, mut outputs) = (batches(function, source, Some(self.lockstep)), Vec::new());
+        for &id in &function.blocks[source].insts {
+            self.e.line = function.insts[id].line;
+            match (function.insts[id].op, batches.get(&id)) {
+                (Op::Input(_), _) => {}
+                (Op::Output(cell), _) => outputs.push((cell, function.insts[id].arguments[0])),
+                (_, Some(batch)) => self.access(id, batch),
+                (_, None) => self.instruction(id),
+            }
+        }
+        if !outputs.is_empty() {
+            self.write_cells(&outputs);
         }
 
         match &function.blocks[source].end {
@@ -174,6 +197,18 @@ impl<'a> Group<'_, 'a> {
         masks
     }
 
+    /// The code generator puts off what is pure until it is used, and repeats it on each path that uses it. With many
+    /// ways to one block, that would grow as their square. A store makes it compute the values at once.
+    fn compute_here(&mut self, values: &[Value]) {
+        let slot = self.e.builder.create_sized_stack_slot(StackSlotData::new(
+            StackSlotKind::ExplicitSlot,
+            16 * values.len() as u32,
+            4,
+        ));
+        let start = self.e.ins().stack_addr(I64, slot, 0);
+        self.store_parts(values, MemFlagsData::trusted(), start, 0);
+    }
+
     /// Has the lanes of `mask` wait at the end of an edge, with any that are there already.
     fn send(&mut self, edge: &Edge, mut mask: Value, waiting: &mut Waiting) {
         let place = self.lockstep.position[edge.to];
@@ -189,6 +224,11 @@ impl<'a> Group<'_, 'a> {
             arguments =
                 arguments.iter().zip(&earlier.arguments).map(|(new, old)| self.blend(&arriving, new, old)).collect();
             mask = self.e.ins().bor(mask, earlier.mask);
+            self.merges[edge.to] += 1;
+            if self.merges[edge.to].is_multiple_of(MAX_LAZY_MERGES) {
+                arguments.iter().for_each(|parts| self.compute_here(parts));
+                self.compute_here(&[mask]);
+            }
         }
         waiting.insert(place, Arrivals { mask, arguments });
     }

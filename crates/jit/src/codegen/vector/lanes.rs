@@ -20,6 +20,8 @@ pub struct Lanes {
     pub is_linear: Option<Value>,
     /// Empty if it is certain.
     pub parts: Values,
+    /// An earlier value that it is a uniform distance from.
+    pub origin: Option<ssa::Value>,
 }
 
 impl Lanes {
@@ -133,7 +135,7 @@ impl Group<'_, '_> {
         let expected = self.linear(first, stride, self.function.width(value));
         let equal = self.equal_lanes(&parts, &expected);
         let both = self.e.ins().band(equal[0], equal[1]);
-        Lanes { first: Some(first), is_linear: Some(self.e.ins().vall_true(both)), parts }
+        Lanes { first: Some(first), is_linear: Some(self.e.ins().vall_true(both)), parts, origin: None }
     }
 
     /// One lane, as one thread's value.

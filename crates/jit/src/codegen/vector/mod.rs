@@ -15,13 +15,17 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, Value};
 use cranelift_entity::SecondaryMap;
+use cuvee_ptx::Space;
 use cuvee_ssa::analysis::{Lockstep, Shape};
-use cuvee_ssa::{self as ssa, Arithmetic, Binary, InstData, Op, Unary};
+use cuvee_ssa::{self as ssa, Arithmetic, Binary, Inst, InstData, Op, Unary};
+use rustc_hash::FxHashMap;
 
 pub use control::body;
 
 use self::lanes::Lanes;
+use self::transfer::Places;
 use super::Emitter;
+use super::batches::Batch;
 use super::callouts::task_for;
 use super::scalar::Values;
 use super::values::integer_type;
@@ -35,44 +39,62 @@ struct Group<'g, 'a> {
     values: SecondaryMap<ssa::Value, Lanes>,
     /// The lanes that run the current block, as 32 bits. It is never 0.
     mask: Value,
+    block: ssa::Block,
+    /// For each block, how many edges so far bring lanes to join others there.
+    merges: SecondaryMap<ssa::Block, usize>,
+    /// The places of the accesses in windows that have been checked, and where. The key is the address, the space, the
+    /// size and the offset.
+    checked: FxHashMap<(ssa::Value, Space, u32, i64), (ssa::Block, Places)>,
 }
 
 impl Group<'_, '_> {
-    fn instruction(&mut self, inst: &InstData) {
-        self.e.line = inst.line;
+    /// Any instruction but a load or a store.
+    fn instruction(&mut self, id: Inst) {
+        let inst = &self.function.insts[id];
         let shape = inst.results.first().map_or(Shape::Varying, |&result| self.lockstep.shape(result));
-        let is_uniform = |values: &[ssa::Value]| values.iter().all(|&value| self.lockstep.shape(value).is_uniform());
-        let results: Vec<Values> = match inst.op {
+        let results = match inst.op {
             _ if shape.is_certain() => return self.once(inst),
             Op::Fence(..) | Op::CommitCopies | Op::AwaitCopies(_) => return self.once(inst),
-            Op::Store(access, _) if access.space != cuvee_ptx::Space::Local && is_uniform(&inst.arguments) => {
-                return self.once(inst);
-            }
-            Op::Load(access, ty) if memory::suits_vectors(access) => self.load(access, ty, inst),
-            Op::Store(access, ty) if memory::suits_vectors(access) => return self.store(access, ty, inst),
             Op::Evaluate(arithmetic) => vec![self.evaluate(arithmetic, inst)],
             op if op.is_pure() => return self.pure(inst, shape),
+            Op::Atomic(op, access, ty)
+                if access.space == Space::Shared
+                    && ty.bits() >= 32
+                    && ty.bits() <= 64
+                    && !ty.is_packed()
+                    && let Some(batch) = Batch::of(id, inst).filter(|_| inst.results.len() == 1) =>
+            {
+                vec![self.shared_atomic(op, ty, inst, &batch)]
+            }
             op if let Some(task) = task_for(op) => {
                 let results = self.callout(task, inst, 0, self.mask);
                 let faulted = self.e.has_faulted();
                 self.e.return_if(faulted);
                 results
             }
-            _ => self.each_lane(inst),
+            _ => self.each_lane(inst, None),
         };
-        inst.results.iter().zip(results).for_each(|(&result, parts)| self.values[result] = Lanes::varying(parts));
+        self.define(&inst.results, results);
     }
 
-    /// Scalar code, once for the whole group. If it faults, the first lane that is running is to blame.
+    /// Scalar code, once for the whole group.
     fn once(&mut self, inst: &InstData) {
-        let (arguments, group): (Values, _) =
-            (inst.arguments.iter().map(|&it| self.first(it)).collect(), self.e.thread);
-        if !inst.op.is_pure() {
-            self.e.thread = self.lowest_thread(self.mask).0;
+        let arguments: Values = inst.arguments.iter().map(|&argument| self.first(argument)).collect();
+        for (&result, first) in inst.results.iter().zip(self.e.scalar(inst, &arguments)) {
+            // The analysis may have settled for less than it could have known.
+            self.values[result] = match self.lockstep.shape(result).is_certain() {
+                true => Lanes::certain(first),
+                false => Lanes::varying(self.linear(first, 0, self.function.width(result))),
+            };
         }
-        let results = self.e.scalar(inst, &arguments);
+    }
+
+    /// Builds scalar code for the first lane that is running, which is then to blame for a fault.
+    fn as_lowest_thread(&mut self, build: impl FnOnce(&mut Self)) {
+        let group = self.e.thread;
+        self.e.thread = self.lowest_thread(self.mask).0;
+        build(self);
         self.e.thread = group;
-        inst.results.iter().zip(results).for_each(|(&result, first)| self.values[result] = Lanes::certain(first));
     }
 
     /// The thread and the lane, as 64 bits, of the lowest bit of a mask.
@@ -91,10 +113,26 @@ impl Group<'_, '_> {
             let firsts: Values = inst.arguments.iter().map(|&argument| self.first(argument)).collect();
             let mut conditions: Values = inst.arguments.iter().filter_map(|&it| self.values[it].is_linear).collect();
             conditions.extend(self.keeps_stride(inst, &firsts));
-            lanes.first = Some(self.e.scalar(inst, &firsts)[0]);
+            let first = self.e.scalar(inst, &firsts)[0];
+            if let Some((origin, parts)) = self.as_one_step(inst, first) {
+                (lanes.origin, lanes.parts) = (Some(origin), parts);
+            }
+            lanes.first = Some(first);
             lanes.is_linear = conditions.into_iter().reduce(|a, b| self.e.ins().band(a, b));
         }
         self.values[inst.results[0]] = lanes;
+    }
+
+    /// An unrolled loop adds uniform steps to a pointer again and again, and each slow path would repeat them all. This
+    /// gives the sum's vectors as one step from those of the first pointer, and names that.
+    fn as_one_step(&mut self, inst: &InstData, first: Value) -> Option<(ssa::Value, Values)> {
+        let (Op::Binary(Binary::Add), &[a, b]) = (inst.op, &inst.arguments[..]) else { return None };
+        let (pointer, _) = [(a, b), (b, a)].into_iter().find(|&(_, step)| self.lockstep.shape(step).is_uniform())?;
+        let origin = self.values[pointer].origin.unwrap_or(pointer);
+        let (start, parts) = (self.first(origin), self.parts(origin));
+        let step = self.e.binary(Binary::Sub, first, start, None);
+        let step = self.splat(step);
+        Some((origin, parts.into_iter().map(|part| self.e.binary(Binary::Add, part, step, None)).collect()))
     }
 
     /// For an extension or a clamp of a linear value: the conditions under which it changes no lane.
@@ -134,7 +172,7 @@ impl Group<'_, '_> {
     }
 
     /// A loop that runs an instruction's scalar code for each lane that is running, in order.
-    fn each_lane(&mut self, inst: &InstData) -> Vec<Values> {
+    fn each_lane(&mut self, inst: &InstData, batch: Option<&Batch>) -> Vec<Values> {
         let (function, flags, group) = (self.function, MemFlagsData::trusted(), self.e.thread);
         let size = (inst.arguments.len() + inst.results.len()) * size_of::<Row>();
         let slot =
@@ -165,6 +203,7 @@ impl Group<'_, '_> {
         };
         let arguments: Values = inst.arguments.iter().enumerate().map(read).collect();
         self.e.thread = thread;
+        batch.into_iter().for_each(|batch| self.e.check_batch(batch, arguments[0]));
         let results = self.e.scalar(inst, &arguments);
         self.e.thread = group;
         for ((&result, value), index) in inst.results.iter().zip(results).zip(arguments.len()..) {
@@ -190,15 +229,15 @@ impl Group<'_, '_> {
         }
         let callout = self.e.callout_for(task, inst, first);
         self.e.call_runtime(callout, lanes);
-        self.result_rows(inst)
+        self.result_rows(&inst.results)
     }
 
-    fn result_rows(&mut self, inst: &InstData) -> Vec<Values> {
+    fn result_rows(&mut self, results: &[ssa::Value]) -> Vec<Values> {
         let read = |(row, &result): (usize, &ssa::Value)| {
             let (ty, count) = (self.part_type(result), lanes::part_count(self.function.width(result)));
             (0..count).map(|part| self.e.row(row, ty, part)).collect()
         };
-        (FIRST_RESULT_ROW..).zip(&inst.results).map(read).collect()
+        (FIRST_RESULT_ROW..).zip(results).map(read).collect()
     }
 
     fn evaluate(&mut self, arithmetic: Arithmetic, inst: &InstData) -> Values {

@@ -7,14 +7,17 @@ use std::mem::offset_of;
 use cranelift_codegen::ir::types::{I32X4, I64X2};
 use cranelift_codegen::ir::{self as clif, InstBuilder, Value};
 use cuvee_ptx::Type;
-use cuvee_ssa as ssa;
+use cuvee_ssa::{self as ssa, InstData, Op};
+use rustc_hash::FxHashMap;
 
 use super::Group;
+use crate::codegen::batches::Batch;
 use crate::codegen::scalar::{Values, sized_type};
 use crate::codegen::values::ALLOWED;
 use crate::runtime::{Arena, LANES};
 
 /// Where each lane's bytes are.
+#[derive(Clone)]
 pub struct Places {
     /// A host address and a constant to add to it.
     pub lanes: [(Value, i32); LANES],
@@ -22,7 +25,34 @@ pub struct Places {
     pub is_contiguous: bool,
 }
 
+impl Places {
+    pub fn moved(&self, bytes: i64) -> Self {
+        Self { lanes: self.lanes.map(|(base, offset)| (base, offset + bytes as i32)), ..*self }
+    }
+}
+
 impl Group<'_, '_> {
+    /// Reads all that a batch of loads does. Scattered words that lie close together come 16 bytes at a time.
+    pub fn read_batch(&mut self, places: &Places, batch: &Batch) -> Vec<Values> {
+        let (function, length) = (self.function, batch.span.end.wrapping_sub(batch.span.start));
+        let offsets = || batch.members.iter().map(|member| member.offset.wrapping_sub(batch.span.start));
+        let (mut squares, mut values) = (FxHashMap::default(), Vec::new());
+        for (&id, offset) in batch.insts.iter().zip(offsets()) {
+            let InstData { op: Op::Load(_, ty), ref results, .. } = function.insts[id] else { continue };
+            // The last square overlaps the one before, so as to stay inside the span.
+            let start = (offset / 16 * 16).min(length - 16);
+            let neighbours = offsets().filter(|other| (start..start + 16).contains(other)).count();
+            if batch.bytes == 4 && !places.is_contiguous && start >= 0 && neighbours > 1 {
+                let words =
+                    squares.entry(start).or_insert_with(|| self.read(&places.moved(start), ty, &[results[0]; 4]));
+                values.push(words[(offset - start) as usize / 4].clone());
+            } else {
+                values.extend(self.read(&places.moved(offset), ty, results));
+            }
+        }
+        values
+    }
+
     /// Turns rows into columns, in a square of 32-bit or of 64-bit lanes.
     fn transpose(&mut self, rows: &[Value], ty: clif::Type) -> Values {
         let pairs = match *rows {
@@ -94,20 +124,20 @@ impl Group<'_, '_> {
             values = vec![self.join(&values[0], &values[1])];
         }
         let (base, offset) = places.lanes[0];
-        self.by_fullness(|this, is_full| match &values[..] {
-            [parts] if places.is_contiguous && is_full => this.write_contiguous(parts, bytes, base, offset),
+        match &values[..] {
             [parts] if places.is_contiguous && is_private && bytes >= 4 => {
-                this.store_running(parts, ALLOWED, base, offset)
+                self.store_running(parts, ALLOWED, base, offset)
             }
-            _ => {
-                let lanes = if is_full { places.lanes } else { this.only_running(places) };
-                this.write_each(&lanes, &values, bytes);
-            }
-        });
+            [parts] if places.is_contiguous => self.by_fullness(|this, is_full| match is_full {
+                true => this.write_contiguous(parts, bytes, base, offset),
+                false => this.write_each(places, &values, bytes),
+            }),
+            _ => self.write_each(places, &values, bytes),
+        }
     }
 
     /// Sends the lanes that are not running to bytes that do not matter.
-    fn only_running(&mut self, places: &Places) -> [(Value, i32); LANES] {
+    pub fn only_running(&mut self, places: &Places) -> [(Value, i32); LANES] {
         let (nowhere, mask) = (self.e.plus(self.e.arena, offset_of!(Arena, rows) as i64), self.mask);
         std::array::from_fn(|lane| {
             let (base, offset) = places.lanes[lane];
@@ -135,7 +165,8 @@ impl Group<'_, '_> {
         self.e.ins().store(ALLOWED, packed, base, offset);
     }
 
-    fn write_each(&mut self, lanes: &[(Value, i32); LANES], values: &[Values], bytes: u32) {
+    fn write_each(&mut self, places: &Places, values: &[Values], bytes: u32) {
+        let lanes = self.only_running(places);
         if let [parts] = values {
             for (lane, &(base, offset)) in lanes.iter().enumerate() {
                 let value = self.extract(parts, lane);
