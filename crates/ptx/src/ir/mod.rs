@@ -5,9 +5,11 @@
 //! a function's parameters and its calls' arguments become `.local` memory in its frame.
 
 mod image;
+mod memory;
 mod op;
 
 pub use image::*;
+pub use memory::*;
 pub use op::*;
 
 use std::ops::Range;
