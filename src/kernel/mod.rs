@@ -56,15 +56,7 @@ impl Kernel {
                     learn_from_cuda(&module, &loaded, &mut facts, &mut bounds)?;
                     on_cuda = Ok(loaded).into();
                 }
-                // A program that runs without the layer must not fail for a driver that it never asked for.
-                Err(error)
-                    if falls_back_to_driver
-                        && module.code.facts.is_ok()
-                        && module.native.reason().is_none()
-                        && (is_for_native(&facts) || sides.cuda()?.start().is_err()) =>
-                {
-                    on_cuda = Form::Impossible(error);
-                }
+                Err(error) if can_do_without_cuda(&module, &facts) => on_cuda = Form::Impossible(error),
                 Err(error) => return Err(error),
             }
         }
@@ -129,6 +121,17 @@ impl Kernel {
     pub fn on_cuda(&self) -> Result<&Arc<cuda::Kernel>> {
         self.cuda.get_or_compile(|| load_on_cuda(&self.module, &self.c_name, &self.facts))
     }
+}
+
+/// A program that runs without the layer must not fail for a driver that it never asked for. But a kernel that is not
+/// meant for the Vulkan driver is left to it only if CUDA cannot start, and not if CUDA has found fault with the kernel.
+fn can_do_without_cuda(module: &Module, facts: &KernelFacts) -> bool {
+    let Sides { profile, cuda, .. } = &*module.sides;
+    let has_signature = module.code.facts.is_ok();
+    profile.falls_back_to_driver(module.api)
+        && has_signature
+        && module.native.reason().is_none()
+        && (route::is_for_native(profile, facts) || cuda.as_ref().is_none_or(|cuda| cuda.start().is_err()))
 }
 
 fn load_on_cuda(module: &Module, name: &CStr, facts: &KernelFacts) -> Result<Arc<cuda::Kernel>> {

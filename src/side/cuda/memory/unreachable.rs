@@ -1,6 +1,8 @@
 //! Addresses that CUDA cannot reach, so that a launch on one stays in band or gets an error, and not a fault.
 
 use std::{
+    collections::BTreeMap,
+    hash::Hash,
     ops::Range,
     sync::{
         Arc,
@@ -25,9 +27,41 @@ struct State {
     memories: FxHashMap<vk::DeviceMemory, Arc<str>>,
     buffers: FxHashMap<vk::Buffer, Arc<str>>,
     /// The buffers whose address the program has asked for.
-    ranges: FxHashMap<vk::Buffer, Range<u64>>,
+    ranges: Ranges<vk::Buffer>,
     /// What the driver's `vkGetImageViewAddressNVX` has given.
-    views: FxHashMap<vk::ImageView, Range<u64>>,
+    views: Ranges<vk::ImageView>,
+}
+
+/// The addresses of some objects, which may overlap. Every launch searches them, and a game has thousands.
+#[derive(Default)]
+struct Ranges<T> {
+    starts: FxHashMap<T, u64>,
+    ends: BTreeMap<(u64, T), u64>,
+    /// No range has ever been longer, so a search need not go further back.
+    longest: u64,
+}
+
+impl<T: Copy + Default + Hash + Ord> Ranges<T> {
+    fn insert(&mut self, object: T, Range { start, end }: Range<u64>) {
+        self.remove(&object);
+        self.starts.insert(object, start);
+        self.ends.insert((start, object), end);
+        self.longest = self.longest.max(end - start);
+    }
+
+    fn remove(&mut self, object: &T) {
+        self.starts.remove(object).and_then(|start| self.ends.remove(&(start, *object)));
+    }
+
+    fn is_empty(&self) -> bool {
+        self.starts.is_empty()
+    }
+
+    fn find(&self, address: u64) -> Option<T> {
+        let [first, past] = [address.saturating_sub(self.longest), address.saturating_add(1)];
+        let mut near = self.ends.range((first, T::default())..(past, T::default()));
+        near.rfind(|&(_, &end)| address < end).map(|(&(_, object), _)| object)
+    }
 }
 
 impl Unreachable {
@@ -100,11 +134,11 @@ impl Unreachable {
 
 impl State {
     fn describe(&self, address: u64) -> Option<String> {
-        if self.views.values().any(|range| range.contains(&address)) {
+        if self.views.find(address).is_some() {
             return Some("an image view, whose address is the Vulkan driver's alone".into());
         }
-        let (buffer, _) = self.ranges.iter().find(|(_, range)| range.contains(&address))?;
-        Some(format!("a buffer that CUDA cannot reach: its memory {}", self.buffers.get(buffer)?))
+        let buffer = self.ranges.find(address)?;
+        Some(format!("a buffer that CUDA cannot reach: its memory {}", self.buffers.get(&buffer)?))
     }
 }
 
@@ -113,6 +147,14 @@ mod tests {
     use ash::vk::Handle;
 
     use super::*;
+
+    #[test]
+    fn a_long_range_is_found_past_short_ones_inside_it() {
+        let mut ranges = Ranges::default();
+        [(1u64, 100..200), (2, 110..120), (3, 130..140)].into_iter().for_each(|(id, range)| ranges.insert(id, range));
+        let found = [99, 100, 115, 150, 199, 200, u64::MAX].map(|address| ranges.find(address));
+        assert_eq!(found, [None, Some(1), Some(2), Some(1), Some(1), None, None]);
+    }
 
     #[test]
     fn an_address_is_found_only_while_its_buffer_or_view_lives() {
