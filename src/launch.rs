@@ -1,6 +1,6 @@
 //! What every side needs to know of a launch: its geometry and its argument bytes.
 
-use std::{ffi::c_void, ops::Range, ptr};
+use std::{ffi::c_void, ops::Range, ptr, sync::Arc};
 
 /// The tags of an `extra` list, which CUDA and `VK_NVX_binary_import` share.
 pub mod tag {
@@ -27,60 +27,80 @@ pub struct Limits {
     pub shared: u32,
 }
 
-/// `K` stands for the kernel, in whichever form the holder needs.
-#[derive(Clone)]
-pub struct Launch<K> {
-    pub kernel: K,
+/// `K` is the kernel, in whichever form the holder needs.
+pub struct Launch<'a, K> {
+    pub kernel: &'a Arc<K>,
     pub geometry: Geometry,
+    /// Laid out as the kernel takes them.
+    pub arguments: &'a [u8],
     /// It must wait for the end of all the launches before it.
     pub after_barrier: bool,
 }
 
-/// Launches in the order of recording, with their arguments in one allocation.
-#[derive(Clone)]
+/// Launches in the order of recording. A long run repeats a few kernels, so its launches share their references.
 pub struct Launches<K> {
-    list: Vec<(Launch<K>, Range<usize>)>,
+    kernels: Vec<Arc<K>>,
+    list: Vec<Entry>,
     arguments: Vec<u8>,
+}
+
+struct Entry {
+    kernel: usize,
+    geometry: Geometry,
+    arguments: Range<usize>,
+    after_barrier: bool,
 }
 
 impl<K> Default for Launches<K> {
     fn default() -> Self {
-        Self { list: Vec::new(), arguments: Vec::new() }
+        Self { kernels: Vec::new(), list: Vec::new(), arguments: Vec::new() }
     }
 }
 
 impl<K> Launches<K> {
-    pub fn push(&mut self, launch: Launch<K>, arguments: &[u8]) {
+    /// How far back a launch looks for its kernel before it takes a reference of its own.
+    const RECENT: usize = 8;
+
+    pub fn push(&mut self, Launch { kernel, geometry, arguments, after_barrier }: Launch<K>) {
+        let mut recent = self.kernels.iter().enumerate().rev().take(Self::RECENT);
+        let kernel =
+            recent.find_map(|(index, known)| Arc::ptr_eq(known, kernel).then_some(index)).unwrap_or_else(|| {
+                self.kernels.push(kernel.clone());
+                self.kernels.len() - 1
+            });
         let start = self.arguments.len().next_multiple_of(16);
         self.arguments.resize(start, 0);
         self.arguments.extend_from_slice(arguments);
-        self.list.push((launch, start..self.arguments.len()));
+        self.list.push(Entry { kernel, geometry, arguments: start..self.arguments.len(), after_barrier });
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Launch<K>, &[u8])> {
-        self.list.iter().map(|(launch, arguments)| (launch, &self.arguments[arguments.clone()]))
+    pub fn iter(&self) -> impl Iterator<Item = Launch<'_, K>> {
+        self.list.iter().map(|entry| Launch {
+            kernel: &self.kernels[entry.kernel],
+            geometry: entry.geometry,
+            arguments: &self.arguments[entry.arguments.clone()],
+            after_barrier: entry.after_barrier,
+        })
     }
 
-    /// The same launches, with each kernel in another form.
-    pub fn try_map<L, E>(&self, convert: impl Fn(&K) -> Result<L, E>) -> Result<Launches<L>, E> {
-        let mut list = Vec::with_capacity(self.list.len());
-        for (Launch { kernel, geometry, after_barrier }, arguments) in &self.list {
-            let launch = Launch { kernel: convert(kernel)?, geometry: *geometry, after_barrier: *after_barrier };
-            list.push((launch, arguments.clone()));
-        }
-        Ok(Launches { list, arguments: self.arguments.clone() })
+    /// Each kernel that is launched, at least once, in the order of their first launches.
+    pub fn kernels(&self) -> impl Iterator<Item = &K> {
+        self.kernels.iter().map(|kernel| &**kernel)
+    }
+
+    /// Takes the launches away, with each kernel in another form. On an error they stay.
+    pub fn try_take<L, E>(&mut self, convert: impl Fn(&K) -> Result<Arc<L>, E>) -> Result<Launches<L>, E> {
+        let kernels = self.kernels().map(convert).collect::<Result<_, E>>()?;
+        let Self { list, arguments, .. } = std::mem::take(self);
+        Ok(Launches { kernels, list, arguments })
     }
 
     pub fn len(&self) -> usize {
         self.list.len()
     }
 
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.list.is_empty()
-    }
-
     pub fn clear(&mut self) {
+        self.kernels.clear();
         self.list.clear();
         self.arguments.clear();
     }

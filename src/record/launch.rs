@@ -2,12 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{
-    Recording, Work,
-    call::Call,
-    passes::Pass,
-    pending::{Barrier, Routed},
-};
+use super::{Recording, Work, call::Call, passes::Pass, pending::Barrier};
 use crate::{
     chain::Copier,
     error::{Context, Error, Result},
@@ -41,11 +36,10 @@ impl Recording {
         };
         match check().context(format_args!("launch of `{}`", kernel.name())) {
             Ok(Some(sides)) => {
-                let launch =
-                    Launch { kernel: Routed { kernel: kernel.clone(), sides }, geometry, after_barrier: false };
+                let launch = Launch { kernel, geometry, arguments: &arguments, after_barrier: false };
                 match self.passes.now {
-                    Pass::Outside => self.add_pending(launch, &arguments),
-                    Pass::Inside { .. } | Pass::Suspended => self.launch_in_pass(launch, &arguments),
+                    Pass::Outside => self.add_pending(launch, sides),
+                    Pass::Inside { .. } | Pass::Suspended => self.launch_in_pass(launch, sides),
                 }
             }
             Ok(None) => {}
@@ -71,11 +65,11 @@ impl Recording {
         }
     }
 
-    pub(super) fn add_pending(&mut self, launch: Launch<Routed>, arguments: &[u8]) {
-        if !self.pending.accepts(&launch) {
+    pub(super) fn add_pending(&mut self, launch: Launch<Kernel>, sides: SideSet) {
+        if !self.pending.accepts(sides) {
             self.flush();
         }
-        self.pending.add_launch(launch, arguments);
+        self.pending.add_launch(launch, sides);
     }
 
     /// Sends the pending run to the best of its sides that can load its kernels.
@@ -102,23 +96,22 @@ impl Recording {
         self.pending.clear();
     }
 
-    /// On an error, nothing has been recorded.
+    /// On an error, nothing has been recorded, and the run is as it was.
     fn send_to(&mut self, side: Side) -> Result<()> {
-        let launches = self.pending.launches();
-        let in_launch = |kernel: &Kernel| format!("launch of `{}`", kernel.name());
         match side {
             // The driver's launches go into the current piece, and leave all of the program's state as it is.
             Side::Native => {
-                for (Launch { kernel: Routed { kernel, .. }, .. }, _) in launches.iter() {
-                    kernel.native().map(drop).or_else(|error| Err(error).context(in_launch(kernel)))?;
+                for kernel in self.pending.launches().kernels() {
+                    kernel.native().context(format_args!("launch of `{}`", kernel.name()))?;
                 }
                 self.record_natively()
             }
             Side::Cuda => {
-                let load = |Routed { kernel, .. }: &Routed| {
-                    kernel.on_cuda().cloned().or_else(|error| Err(error).context(in_launch(kernel)))
-                };
-                let run = cuda::Run::new(self.recorder.sides.cuda()?, launches.try_map(load)?)?;
+                let cuda = self.recorder.sides.cuda()?;
+                cuda.share_memory()?;
+                let load =
+                    |kernel: &Kernel| kernel.on_cuda().cloned().context(format_args!("launch of `{}`", kernel.name()));
+                let run = cuda::Run::new(cuda, self.pending.launches_mut().try_take(load)?);
                 self.cut(Work::Kernels(Arc::new(run)));
                 Ok(())
             }
@@ -143,13 +136,13 @@ impl Recording {
         // A launch runs whatever the condition. On NVIDIA's own path, one under a condition never ends.
         self.scopes.without_condition(piece, || {
             let timestamps = self.recorder.sides.profile.times_native_launches().then(|| {
-                let names = pending.launches().iter().map(|(launch, _)| launch.kernel.kernel.name().to_owned());
+                let names = pending.launches().iter().map(|launch| launch.kernel.name().to_owned());
                 Timestamps::start(&self.recorder.queries, piece, names.collect()).map(Arc::new)
             });
             let timestamps = timestamps.flatten();
             self.result.timestamps.extend(timestamps.clone());
-            pending.record_inline(piece, |index, launch, arguments| {
-                launch.kernel.kernel.launch_natively(piece, launch.geometry, arguments)?;
+            pending.record_inline(piece, |index, launch| {
+                launch.kernel.launch_natively(piece, launch.geometry, launch.arguments)?;
                 timestamps.iter().for_each(|timestamps| timestamps.mark(piece, index + 1));
                 Ok(())
             })

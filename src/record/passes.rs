@@ -2,13 +2,14 @@
 
 use cuvee_ffi::commands::Commands;
 
-use super::{Recording, Work, call::Call, pending::Routed};
+use super::{Recording, Work, call::Call};
 use crate::{
     chain::Copier,
     error::Error,
+    kernel::Kernel,
     launch::{Launch, Launches},
     next::full_barrier,
-    profile::Side,
+    profile::{Side, SideSet},
 };
 
 #[derive(Clone, Copy, Default)]
@@ -46,8 +47,29 @@ pub struct Passes {
     /// Whether any command has begun or ended a pass.
     pub has_changed: bool,
     pub resumed: Resumed,
-    /// Launches from inside the pass.
-    pub deferred: Launches<Routed>,
+    pub deferred: Deferred,
+}
+
+/// Launches from inside a pass, each with the sides that can run it.
+#[derive(Default)]
+pub struct Deferred {
+    launches: Launches<Kernel>,
+    sides: Vec<SideSet>,
+}
+
+impl Deferred {
+    pub fn push(&mut self, launch: Launch<Kernel>, sides: SideSet) {
+        self.launches.push(launch);
+        self.sides.push(sides);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Launch<'_, Kernel>, SideSet)> {
+        self.launches.iter().zip(self.sides.iter().copied())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.sides.is_empty()
+    }
 }
 
 impl Passes {
@@ -88,17 +110,17 @@ impl Recording {
         }
     }
 
-    pub(super) fn launch_in_pass(&mut self, launch: Launch<Routed>, arguments: &[u8]) {
+    pub(super) fn launch_in_pass(&mut self, launch: Launch<Kernel>, sides: SideSet) {
         // A pass that suspends may never end in this buffer, and the driver can launch inside it.
         let goes_inside = self.passes.now == (Pass::Inside { suspends: true })
-            && launch.kernel.sides.contains(Side::Native)
+            && sides.contains(Side::Native)
             && self.passes.deferred.is_empty()
             && !self.scopes.has_condition();
         if !goes_inside {
-            return self.passes.deferred.push(launch, arguments);
+            return self.passes.deferred.push(launch, sides);
         }
-        let kernel = &launch.kernel.kernel;
-        let launched = kernel.launch_natively(self.current_piece(), launch.geometry, arguments);
+        let Launch { kernel, geometry, arguments, .. } = launch;
+        let launched = kernel.launch_natively(self.current_piece(), geometry, arguments);
         self.fail_if(launched, format_args!("launch of `{}`", kernel.name()));
     }
 
@@ -106,9 +128,9 @@ impl Recording {
     fn release_deferred(&mut self) {
         // SAFETY: a pending run is recorded outside any pass.
         let barrier = |_: &Copier| |commands: &Commands, piece| unsafe { full_barrier(commands, piece) };
-        for (launch, arguments) in std::mem::take(&mut self.passes.deferred).iter() {
+        for (launch, sides) in std::mem::take(&mut self.passes.deferred).iter() {
             self.pending.add_barrier(false, barrier);
-            self.add_pending(launch.clone(), arguments);
+            self.add_pending(launch, sides);
         }
         self.pending.add_barrier(false, barrier);
     }
@@ -122,7 +144,7 @@ impl Recording {
 
     /// `why` ends a sentence about the end of the pass.
     pub(super) fn refuse_deferred(&mut self, why: &str) {
-        let first = self.passes.deferred.iter().next().map(|(launch, _)| launch.kernel.kernel.name().to_owned());
+        let first = self.passes.deferred.iter().next().map(|(launch, _)| launch.kernel.name().to_owned());
         if let Some(name) = first {
             let message = format!("launch of `{name}`: it must wait for the end of its suspended render pass, {why}");
             self.fail(Error::refused(message));

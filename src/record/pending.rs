@@ -1,8 +1,6 @@
 //! The run that is being gathered: launches, and the barriers between them. Its side depends on its length, which is
 //! known only at the next command of another kind.
 
-use std::sync::Arc;
-
 use super::call::{Call, KeptCalls};
 use crate::{
     chain::Copier,
@@ -12,13 +10,6 @@ use crate::{
     next::Piece,
     profile::SideSet,
 };
-
-/// A kernel, with the sides that can run one launch of it.
-#[derive(Clone)]
-pub struct Routed {
-    pub kernel: Arc<Kernel>,
-    pub sides: SideSet,
-}
 
 pub struct Barrier {
     /// It only orders memory accesses: no layout or ownership transfer, and nothing chained.
@@ -30,7 +21,7 @@ pub struct Barrier {
 pub struct PendingRun {
     /// Those that every launch allows. It is empty only while there is no launch.
     sides: SideSet,
-    launches: Launches<Routed>,
+    launches: Launches<Kernel>,
     /// Each with the number of launches before it. A cut makes them unnecessary.
     barriers: KeptCalls<usize>,
     dependent_steps: usize,
@@ -48,8 +39,12 @@ impl PendingRun {
         self.sides
     }
 
-    pub fn launches(&self) -> &Launches<Routed> {
+    pub fn launches(&self) -> &Launches<Kernel> {
         &self.launches
+    }
+
+    pub fn launches_mut(&mut self) -> &mut Launches<Kernel> {
+        &mut self.launches
     }
 
     pub fn dependent_steps(&self) -> usize {
@@ -61,16 +56,16 @@ impl PendingRun {
         self.reaches_host
     }
 
-    /// Whether some side would be left for the run with this launch in it.
-    pub fn accepts(&self, launch: &Launch<Routed>) -> bool {
-        self.is_empty() || !(self.sides & launch.kernel.sides).is_empty()
+    /// Whether some side would be left for the run, with a launch in it that allows only these.
+    pub fn accepts(&self, sides: SideSet) -> bool {
+        self.is_empty() || !(self.sides & sides).is_empty()
     }
 
-    pub fn add_launch(&mut self, mut launch: Launch<Routed>, arguments: &[u8]) {
-        launch.after_barrier = self.barriers.last_tag() == Some(self.launches.len());
-        self.dependent_steps += usize::from(launch.after_barrier);
-        self.sides = if self.is_empty() { launch.kernel.sides } else { self.sides & launch.kernel.sides };
-        self.launches.push(launch, arguments);
+    pub fn add_launch(&mut self, launch: Launch<Kernel>, sides: SideSet) {
+        let after_barrier = self.barriers.last_tag() == Some(self.launches.len());
+        self.dependent_steps += usize::from(after_barrier);
+        self.sides = if self.is_empty() { sides } else { self.sides & sides };
+        self.launches.push(Launch { after_barrier, ..launch });
     }
 
     #[inline]
@@ -83,14 +78,14 @@ impl PendingRun {
     pub fn record_inline(
         &self,
         piece: Piece,
-        mut record: impl FnMut(usize, &Launch<Routed>, &[u8]) -> Result<()>,
+        mut record: impl FnMut(usize, Launch<Kernel>) -> Result<()>,
     ) -> Result<()> {
         let mut barriers = self.barriers.iter().peekable();
-        for (index, (launch, arguments)) in self.launches.iter().enumerate() {
+        for (index, launch) in self.launches.iter().enumerate() {
             while let Some((_, barrier)) = barriers.next_if(|&(before, _)| before <= index) {
                 barrier(piece);
             }
-            record(index, launch, arguments)?;
+            record(index, launch)?;
         }
         barriers.for_each(|(_, barrier)| barrier(piece));
         Ok(())

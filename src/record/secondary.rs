@@ -39,8 +39,8 @@ impl Recording {
             }
             pieces.push(cut.next_piece);
         }
-        for (launch, arguments) in secondary.passes.deferred.iter() {
-            self.passes.deferred.push(launch.clone(), arguments);
+        for (launch, sides) in secondary.passes.deferred.iter() {
+            self.passes.deferred.push(launch, sides);
         }
         if secondary.passes.has_changed {
             self.execute_pieces(pieces);

@@ -26,7 +26,7 @@ use crate::{
 const SHORTEST_GRAPH: usize = 8;
 
 pub struct Run {
-    launches: Launches<Arc<Kernel>>,
+    launches: Launches<Kernel>,
     graphs: Arc<Graphs>,
     pub(super) may_print: bool,
     method: Mutex<Method>,
@@ -44,11 +44,11 @@ enum Method {
 }
 
 impl Run {
-    pub fn new(side: &CudaSide, launches: Launches<Arc<Kernel>>) -> Result<Self> {
-        side.share_memory()?;
-        let may_print = launches.iter().any(|(launch, _)| launch.kernel.may_print);
+    /// The side must be sharing its memory already.
+    pub fn new(side: &CudaSide, launches: Launches<Kernel>) -> Self {
+        let may_print = launches.kernels().any(|kernel| kernel.may_print);
         let (graphs, method) = (side.graphs.clone(), Mutex::new(Method::Undecided));
-        Ok(Self { launches, graphs, may_print, method, has_graph: AtomicBool::new(false) })
+        Self { launches, graphs, may_print, method, has_graph: AtomicBool::new(false) }
     }
 
     /// About how many places of a stream's queue it will take.
@@ -81,7 +81,7 @@ impl Run {
         }
         stream.synchronize()?;
         let mut time = start;
-        for ((launch, _), mark) in self.launches.iter().zip(&marks[1..]) {
+        for (launch, mark) in self.launches.iter().zip(&marks[1..]) {
             let end = start + mark.since(&marks[0])?;
             trace::kernel(Track::Cuda, &launch.kernel.name, std::mem::replace(&mut time, end), end);
         }
@@ -91,8 +91,8 @@ impl Run {
     /// Building a graph costs more than one pass on a stream, so a chain gets one only when it comes again. Launches
     /// that may overlap get one at once, since a stream would run them in turn.
     fn choose_method(&self, stream: &Stream, is_repeated: bool) -> Result<Method> {
-        let overlaps = Graph::can_overlap(&stream.context)
-            && self.launches.iter().skip(1).any(|(launch, _)| !launch.after_barrier);
+        let overlaps =
+            Graph::can_overlap(&stream.context) && self.launches.iter().skip(1).any(|launch| !launch.after_barrier);
         if !overlaps && self.launches.len() < SHORTEST_GRAPH {
             return Ok(Method::Stream);
         }
@@ -115,28 +115,28 @@ impl Run {
     pub(super) fn names(&self) -> String {
         const SHOWN: usize = 4;
         let mut names = Vec::new();
-        for (launch, _) in self.launches.iter() {
-            if !names.contains(&&*launch.kernel.name) {
+        for kernel in self.launches.kernels() {
+            if !names.contains(&&*kernel.name) {
                 if names.len() == SHOWN {
                     return format!("`{}` and others", names.join("`, `"));
                 }
-                names.push(&launch.kernel.name);
+                names.push(&kernel.name);
             }
         }
         format!("`{}`", names.join("`, `"))
     }
 
     fn for_driver(&self) -> impl Iterator<Item = api::Launch<'_>> {
-        self.launches.iter().map(|(launch, arguments)| api::Launch {
+        self.launches.iter().map(|launch| api::Launch {
             function: &launch.kernel.function,
             geometry: launch.geometry,
-            arguments,
+            arguments: launch.arguments,
             after_barrier: launch.after_barrier,
         })
     }
 
     fn shape(&self) -> Shape {
-        self.launches.iter().map(|(launch, _)| (launch.kernel.id, launch.after_barrier)).collect()
+        self.launches.iter().map(|launch| (launch.kernel.id, launch.after_barrier)).collect()
     }
 }
 
