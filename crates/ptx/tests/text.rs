@@ -17,7 +17,7 @@ const MIXED: &str = r#"
     .visible .entry plain(.param .u8 a, .param .u64 .ptr .global .align 1 b, .param .align 4 .b8 c[12],
                           .param .align 16 .b8 d[16], .param.u16 e) .reqntid 128 .minnctapersm 2 {
         .reg .b32 %r<3>; .reg .b64 %rd<2>; .reg .pred %p<2>;
-        .loc 1 7 3, function_name $L__info_string0+4, inlined_at 1 2 3
+        .loc 1 7 3, function_name $L__info_string0+4, inlined_at 1 2 3, novel 5
         .pragma "nounroll";
         @%p1 ld.global.L1::evict_last.b32 { %r1 }, [ %rd1 + 0 ]; /* a comment
         of two lines */ st.shared::cta.b8 [odd+-0], %r1;
@@ -126,6 +126,7 @@ fn what_is_not_understood_is_refused_and_gets_no_default() {
         ("mov.u32 r, %pm0;", "`%pm0`"),
         ("mov.u32 r, %envreg3;", "`%envreg3`"),
         ("div.f32 r, r, r;", "rounding mode"),
+        ("cvt.f32.s32 r, r;", "rounding mode"),
         ("prefetch.novel [r];", "`.novel`"),
         ("cp.async.mbarrier.arrive.novel.b64 [r];", "`.novel`"),
         (".param .b8 short[4]; call wide, (short);", "of 4 bytes, for 8 bytes"),

@@ -153,7 +153,14 @@ impl<'a> Tokens<'a> {
                         self.literal()?;
                     }
                 }
-                _ => return self.expected("`function_name` or `inlined_at`"),
+                // Later versions may say more, which changes nothing that a kernel does.
+                _ => {
+                    while self.position.line == line
+                        && !matches!(self.token, Token::End | Token::Symbol("," | "{" | "}"))
+                    {
+                        self.advance()?;
+                    }
+                }
             }
         }
         // A function that starts on the line where the last one ended replaces that one's end.

@@ -59,7 +59,16 @@ impl Decoder<'_, '_, '_> {
         let rounding = match integral {
             Some(rounding) => rounding,
             None if to == Type::Tf32 && self.flag("rna") => Rounding::NearestAway,
-            None if to.is_float() => self.choice(ROUNDINGS).unwrap_or_default(),
+            None if to.is_float()
+                && let Some(rounding) = self.choice(ROUNDINGS) =>
+            {
+                rounding
+            }
+            None if to.is_float()
+                && (!from.is_float() || to == Type::Tf32 || to.lane().bits() < from.lane().bits()) =>
+            {
+                return Err(self.refuse("lack of a known rounding mode in"));
+            }
             None => Rounding::default(),
         };
         let narrow_float = to.is_float() && !FLOATS.contains(&to);

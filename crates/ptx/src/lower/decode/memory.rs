@@ -14,7 +14,6 @@ const SCOPES: &[(&str, Scope)] = &[("cta", Scope::Block), ("gpu", Scope::Device)
 const ORDERINGS: &[(&str, Ordering)] = &[
     ("weak", Ordering::Weak),
     ("volatile", Ordering::Volatile),
-    ("cv", Ordering::Volatile),
     ("relaxed", Ordering::Relaxed),
     ("acquire", Ordering::Acquire),
     ("release", Ordering::Release),
@@ -46,6 +45,7 @@ impl<'m> Decoder<'_, '_, 'm> {
             _ => (Ordering::Weak, Scope::System),
         };
         let (ordering, scope) = (self.choice(ORDERINGS).unwrap_or(ordering), self.choice(SCOPES).unwrap_or(scope));
+        let ordering = if self.flag("cv") && ordering == Ordering::Weak { Ordering::Volatile } else { ordering };
         let read_only = self.flag("nc") || self.source.opcode == "ldu";
         self.ignore(|name| name == "mmio" || is_cache_hint(name));
         Access { space: self.space(), offset: 0, ordering, scope, read_only }
@@ -272,7 +272,7 @@ impl<'m> Decoder<'_, '_, 'm> {
         let ordering = if self.source.opcode == "membar" || self.flag("sc") {
             Ordering::Sequential
         } else {
-            self.choice(&ORDERINGS[4..]).unwrap_or(Ordering::AcquireRelease)
+            self.choice(&ORDERINGS[3..]).unwrap_or(Ordering::AcquireRelease)
         };
         let scope = match self.choice(SCOPES).or_else(|| self.choice(&[("gl", Scope::Device)])) {
             Some(scope) => scope,
