@@ -146,3 +146,65 @@ impl Plane {
         results
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cuvee_ptx::ir::ImageOp;
+
+    use crate::MemoryMap;
+    use crate::image::{Format, Image, InUse, Level, Number, Sampler, Shape, Source, Wrap};
+    use crate::runtime::{FIRST_RESULT_ROW, LANES, Row};
+
+    #[test]
+    fn it_gives_the_same_bits_as_the_general_sampler() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let texels: Vec<u8> = std::iter::repeat_with(|| rng.u8(..)).take(1024).collect();
+        let (memory, address, mut done) = (MemoryMap::default(), texels.as_ptr() as u64, 0);
+        // SAFETY: the texels outlive the map, and sampling only reads them.
+        assert!(unsafe { memory.insert(address, 1024, "texels", None) });
+        for _ in 0..2000 {
+            let kinds = [(Number::Unorm, 8), (Number::Unorm, 16), (Number::Float, 16), (Number::Float, 32)];
+            let ((number, bits), channels) = (kinds[rng.usize(..4)], 1 << rng.u32(..3));
+            let format = Format::new(number, std::array::from_fn(|index| if index < channels { bits } else { 0 }));
+            let sources = [Source::Channel(0), Source::Channel(1), Source::Channel(3), Source::Zero, Source::One];
+            let sampler = Sampler {
+                wrap: [(); 3].map(|()| [Wrap::Clamp, Wrap::Repeat, Wrap::Mirror][rng.usize(..3)]),
+                linear: rng.bool(),
+                linear_between_levels: rng.bool(),
+                normalized: rng.bool(),
+                seamless: false,
+                clamps_fetches: false,
+                level_bias: 0.0,
+                min_level: 0.0,
+                max_level: 4.0,
+                border: [0; 4],
+            };
+            let level = Level { address, size: [rng.u32(1..8), rng.u32(1..8), 1], row_pitch: 128, slice_pitch: 1024 };
+            let format = format.unwrap().swizzled([(); 4].map(|()| sources[rng.usize(..5)]));
+            let image =
+                Image { shape: Shape::Plane, layered: false, format, levels: vec![level], sampler: Some(sampler) };
+            let (handle, mut rows) = (memory.images.insert(image), [Row([0; 2 * LANES]); 2 * FIRST_RESULT_ROW]);
+            for lane in 0..LANES {
+                // Multiples of 1/512 are the ties in rounding a weight.
+                let mut coordinate = || match rng.u32(..8) {
+                    0 => rng.u32(..),
+                    1..4 => (rng.i32(-5000..5000) as f32 / 512.0).to_bits(),
+                    _ => (rng.f32() * 20.0 - 8.0).to_bits(),
+                };
+                (rows[0].0[2 * lane], rows[2].0[lane], rows[3].0[lane]) = (handle, coordinate(), coordinate());
+            }
+            let mut images = InUse::default();
+            let left = images.run_together(&memory, ImageOp::Sample, &mut rows, 0xff);
+            for lane in (0..LANES).filter(|lane| left >> lane & 1 == 0) {
+                let mut words = [handle, 0, rows[2].0[lane], rows[3].0[lane], 0, 0, 0, 0, 0].map(u64::from);
+                images.run(&memory, ImageOp::Sample, &mut words).unwrap();
+                // Which NaN a sum gives is the compiler's choice.
+                let number = |bits: u32| Some(bits).filter(|&bits| !f32::from_bits(bits).is_nan());
+                let together = [0, 1, 2, 3].map(|row| number(rows[FIRST_RESULT_ROW + row].0[lane]));
+                assert_eq!(together, [0, 1, 2, 3].map(|index| number(words[index] as u32)), "{sampler:?}");
+                done += 1;
+            }
+        }
+        assert!(done > 12_000, "only {done} samples took the fast way");
+    }
+}
