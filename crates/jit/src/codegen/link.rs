@@ -59,10 +59,10 @@ struct CompiledRegion {
     in_vectors: bool,
 }
 
-/// Whether the host has the instructions that vector code is made of.
+/// Whether the host has the instructions that vector code is made of. Some of them exist only on x86-64.
 pub fn has_vectors() -> bool {
     #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("sse4.2");
+    return is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
     #[cfg(not(target_arch = "x86_64"))]
     false
 }

@@ -1,6 +1,6 @@
 //! The primitive operations on vectors.
 
-use cranelift_codegen::ir::condcodes::{CondCode, FloatCC};
+use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::types::{F32X4, F64X2, I32X4, I64X2};
 use cranelift_codegen::ir::{InstBuilder, Type, Value};
 use cuvee_ptx::Space;
@@ -69,27 +69,16 @@ impl Group<'_, '_> {
         })
     }
 
-    /// It uses only the conditions that every host has for vectors.
     fn float_compare(&mut self, condition: FloatCC, operands: [Value; 2]) -> Value {
-        use FloatCC::{
-            Equal, GreaterThan, GreaterThanOrEqual, LessThan, LessThanOrEqual, NotEqual, Ordered, Unordered,
-        };
         let [a, b] = operands.map(|part| self.e.as_float(part));
-        match condition {
-            Equal | NotEqual | LessThan | LessThanOrEqual | GreaterThan | GreaterThanOrEqual => {
-                self.e.ins().fcmp(condition, a, b)
-            }
-            Ordered | Unordered if cfg!(target_arch = "x86_64") => self.e.ins().fcmp(condition, a, b),
-            Ordered | FloatCC::OrderedNotEqual => {
-                let below = if condition == Ordered { LessThanOrEqual } else { LessThan };
-                let [below, above] = [below, GreaterThan].map(|condition| self.e.ins().fcmp(condition, a, b));
-                self.e.ins().bor(below, above)
-            }
-            _ => {
-                let opposite = self.float_compare(condition.complement(), operands);
-                self.e.ins().bnot(opposite)
-            }
+        // Cranelift has neither of these two for vectors.
+        if !matches!(condition, FloatCC::OrderedNotEqual | FloatCC::UnorderedOrEqual) {
+            return self.e.ins().fcmp(condition, a, b);
         }
+        let [below, above] =
+            [FloatCC::LessThan, FloatCC::GreaterThan].map(|condition| self.e.ins().fcmp(condition, a, b));
+        let differs = self.e.ins().bor(below, above);
+        if condition == FloatCC::OrderedNotEqual { differs } else { self.e.ins().bnot(differs) }
     }
 
     /// A choice of the lesser or the greater of two floats, in the form that becomes one instruction.

@@ -230,11 +230,7 @@ impl Group<'_, '_> {
         let width = if yes.len() == predicate.len() { Width::B32 } else { Width::B64 };
         let choose = |this: &mut Self, operands: [Value; 3]| {
             let [mask, yes, no] = operands.map(|part| this.e.cast(part, integer_parts(width)));
-            if cfg!(target_arch = "x86_64") {
-                this.e.ins().blendv(mask, yes, no)
-            } else {
-                this.e.ins().bitselect(mask, yes, no)
-            }
+            this.e.ins().blendv(mask, yes, no)
         };
         let masks = self.widened(predicate, width);
         (0..yes.len()).map(|part| choose(self, [masks[part], yes[part], no[part]])).collect()
