@@ -29,13 +29,14 @@ macro_rules! are_plain {
 
 /// The other half of the workaround "preinitialised as undefined", where images are made exportable. A transition from
 /// the undefined layout is valid for any image.
+#[inline]
 fn from_undefined<'a, B: Copy>(
     recording: &Recording,
     barriers: &'a [B],
     old_layout: impl Fn(&mut B) -> &mut ImageLayout,
 ) -> Cow<'a, [B]> {
     let mut barriers = Cow::Borrowed(barriers);
-    if recording.recorder.sides.profile.sharing() == Some(Sharing::Exported) {
+    if !barriers.is_empty() && recording.recorder.sides.profile.sharing() == Some(Sharing::Exported) {
         for index in 0..barriers.len() {
             if *old_layout(&mut { barriers[index] }) == ImageLayout::PREINITIALIZED {
                 *old_layout(&mut barriers.to_mut()[index]) = ImageLayout::UNDEFINED;

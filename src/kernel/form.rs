@@ -20,14 +20,23 @@ impl<T> Form<T> {
         Self::Possible { compiled: OnceLock::new(), compiling: Mutex::default() }
     }
 
-    /// Compiles it if need be. Threads take turns, so that a module never gets two copies of its variables.
     #[inline]
     pub fn get_or_compile(&self, compile: impl FnOnce() -> Result<T>) -> Result<&T> {
         match self {
-            Self::Possible { compiled, compiling } => compiled.get().map(Ok).unwrap_or_else(|| {
+            Self::Possible { compiled, .. } if let Some(form) = compiled.get() => Ok(form),
+            _ => self.compile(compile),
+        }
+    }
+
+    /// Threads take turns, so that a module never gets two copies of its variables.
+    #[cold]
+    #[inline(never)]
+    fn compile(&self, compile: impl FnOnce() -> Result<T>) -> Result<&T> {
+        match self {
+            Self::Possible { compiled, compiling } => {
                 let _alone = compiling.lock();
                 compiled.get().map(Ok).unwrap_or_else(|| compile().map(|made| compiled.get_or_init(|| made)))
-            }),
+            }
             Self::Impossible(reason) => Err(reason.clone()),
         }
     }

@@ -33,7 +33,8 @@ pub struct Kernel {
     /// From the module's code, with what CUDA has added. Its parameters have moved to the signature.
     facts: KernelFacts,
     c_name: CString,
-    falls_back_to_driver: bool,
+    /// What routing says of a launch that has no need of its own. It is empty if that is refused, or depends on more.
+    usual_sides: SideSet,
     native: Form<native::Kernel>,
     cuda: Form<Arc<cuda::Kernel>>,
     module: Arc<Module>,
@@ -43,7 +44,7 @@ impl Kernel {
     pub fn new(module: Arc<Module>, name: &CStr) -> Result<Self> {
         let (sides, mut facts) = (module.sides.clone(), module.code.kernel_facts(&name.to_string_lossy())?);
         let _span = trace::span("module", format_args!("function {}", facts.name));
-        let (profile, falls_back_to_driver) = (&sides.profile, sides.profile.falls_back_to_driver(module.api));
+        let profile = &sides.profile;
         let is_for_native =
             |facts: &KernelFacts| module.native.reason().is_none() && route::is_for_native(profile, facts);
 
@@ -72,7 +73,12 @@ impl Kernel {
             module.prefer_variables_on_cuda();
         }
         let (signature, c_name) = (Signature::new(std::mem::take(&mut facts.params)), name.to_owned());
-        Ok(Self { signature, bounds, facts, c_name, falls_back_to_driver, native, cuda: on_cuda, module })
+        let usual_sides = SideSet::default();
+        let mut kernel = Self { signature, bounds, facts, c_name, usual_sides, native, cuda: on_cuda, module };
+        if !kernel.module.has_variables() {
+            kernel.usual_sides = kernel.route(0, false, None).unwrap_or_default();
+        }
+        Ok(kernel)
     }
 
     pub fn name(&self) -> &str {
@@ -84,19 +90,28 @@ impl Kernel {
     }
 
     /// The sides that can run this launch. There is at least one.
+    #[inline]
     pub fn sides_for(&self, geometry: &Geometry, arguments: &[u8], inherits_condition: bool) -> Result<SideSet> {
-        let Sides { profile, cuda, .. } = &*self.module.sides;
-        let unreachable = cuda.as_ref().and_then(|cuda| cuda.memories.unreachable.find_in(arguments));
+        let cuda = self.module.sides.cuda.as_ref();
+        match cuda.and_then(|cuda| cuda.memories.unreachable.find_in(arguments)) {
+            None if geometry.shared == 0 && !inherits_condition && !self.usual_sides.is_empty() => Ok(self.usual_sides),
+            unreachable => self.route(geometry.shared, inherits_condition, unreachable.as_deref()),
+        }
+    }
+
+    #[inline(never)]
+    fn route(&self, dynamic_shared: u32, inherits_condition: bool, unreachable: Option<&str>) -> Result<SideSet> {
+        let profile = &self.module.sides.profile;
         let mut launch = LaunchFacts {
             obstacle: self.facts.obstacle.as_ref(),
-            shared: geometry.shared.saturating_add(self.bounds.static_shared),
+            shared: dynamic_shared.saturating_add(self.bounds.static_shared),
             native_shared_limit: profile.native.as_ref().map_or(0, |native| native.shared_limit),
             inherits_condition,
             uses_drivers_images: route::uses_drivers_images(profile, &self.facts),
-            unreachable: unreachable.as_deref(),
+            unreachable,
             variables: self.module.variables_side(),
             not_compiled: [self.native.reason(), self.cuda.reason()],
-            falls_back_to_driver: self.falls_back_to_driver,
+            falls_back_to_driver: profile.falls_back_to_driver(self.module.api),
         };
         let mut allowed = route::allowed(profile.sides, &launch);
         if let (None, Ok(first)) = (launch.variables, &allowed)

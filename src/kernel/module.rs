@@ -88,6 +88,10 @@ impl Module {
         self.cuda.get_or_compile(|| self.code.load_on(self.sides.cuda()?).map(Arc::new))
     }
 
+    pub(super) fn has_variables(&self) -> bool {
+        self.variables.is_some()
+    }
+
     /// The side that has the module's variables, if it has any and a launch has settled where.
     #[inline]
     pub(super) fn variables_side(&self) -> Option<Side> {
