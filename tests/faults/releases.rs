@@ -122,6 +122,8 @@ fn image() -> Result<()> {
 fn abandon(device: Device, children: impl Sized) {
     // SAFETY: nothing uses the device afterwards, since it and its children are forgotten.
     unsafe { device.destroy_device(None) };
+    // SAFETY: as above. The forgotten device would keep its instance, for which lavapipe 26 has a file open.
+    unsafe { device.adapter().instance.destroy_instance(None) };
     std::mem::forget((device, children));
     // CUDA's objects go with their context.
     journal::excuse_leaks();
