@@ -7,7 +7,6 @@ mod block;
 pub mod callout;
 mod explain;
 mod matrix;
-mod printf;
 mod scheduler;
 pub mod services;
 mod threads;

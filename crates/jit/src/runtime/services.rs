@@ -10,7 +10,7 @@ use cuvee_ptx::ir::{Builtin, ImageOp};
 
 use rustc_hash::FxHashMap;
 
-use super::{Arena, CacheEntry, Run, printf};
+use super::{Arena, CacheEntry, Run};
 use crate::{FaultKind, Owner};
 
 /// The longest string that a kernel can print.
@@ -127,13 +127,36 @@ pub fn builtin(builtin: Builtin) -> Service {
     }
 }
 
+/// The arguments of a `printf`, each at its own alignment.
+struct PackedArguments<'r, 'c, 'a> {
+    caller: &'r Caller<'c, 'a>,
+    start: u64,
+    offset: u64,
+    count: u64,
+}
+
+impl cuvee_printf::Arguments for PackedArguments<'_, '_, '_> {
+    type Error = Failure;
+
+    fn next(&mut self, bytes: u64) -> Result<u64, Failure> {
+        let offset = self.offset.next_multiple_of(bytes);
+        (self.offset, self.count) = (offset + bytes, self.count + 1);
+        self.caller.read_number(self.start.wrapping_add(offset), bytes)
+    }
+
+    fn string(&mut self, address: u64, limit: Option<u64>) -> Result<Vec<u8>, Failure> {
+        self.caller.read_string(address, limit)
+    }
+}
+
 fn print(caller: &mut Caller<'_, '_>, arguments: &[u64]) -> Result<u64, Failure> {
     if arguments[0] == 0 {
         return Ok(u64::MAX);
     }
-    let (text, count) = printf::format(caller, &caller.read_string(arguments[0], None)?, arguments[1])?;
+    let mut packed = PackedArguments { caller, start: arguments[1], offset: 0, count: 0 };
+    let text = cuvee_printf::format(&caller.read_string(arguments[0], None)?, &mut packed)?;
     (caller.host.run.launch.print)(&text);
-    Ok(count)
+    Ok(packed.count)
 }
 
 fn free(caller: &mut Caller<'_, '_>, arguments: &[u64]) -> Result<u64, Failure> {

@@ -1,38 +1,40 @@
-//! A kernel's `printf`. As in CUDA, the host's C library formats each conversion.
+//! A kernel's `printf`, for softcuda and for shaders. As in CUDA, the host's C library formats each conversion.
 
 use std::ffi::CString;
 
-use super::services::{Caller, Failure};
-
 /// The widest field and the highest precision, which bounds the text of one conversion.
-const MAX_FIELD: i64 = 1 << 16;
+pub const MAX_FIELD: i64 = 1 << 16;
 
-/// The packed arguments, each at its own alignment.
-struct Arguments<'r, 'c, 'a> {
-    caller: &'r Caller<'c, 'a>,
-    start: u64,
-    offset: u64,
-    count: u64,
+/// The parts of a conversion's specification. A shader reads the format by them too, to copy the right arguments.
+pub const FLAGS: &[u8] = b"#0- +";
+pub const DIGITS: &[u8] = b"0123456789";
+/// An integer with these sizes, or with none, is passed in 4 bytes.
+pub const SHORT_SIZES: &[u8] = b"h";
+pub const LONG_SIZES: &[u8] = b"lzjtL";
+pub const INTEGERS: &[u8] = b"diouxX";
+pub const FLOATS: &[u8] = b"eEfFgGaA";
+
+/// The arguments of one call, in order.
+pub trait Arguments {
+    type Error;
+
+    /// The next argument, which has 4 or 8 bytes.
+    fn next(&mut self, bytes: u64) -> Result<u64, Self::Error>;
+
+    /// The C string at `address`, which was the last argument. It has no NUL, and at most `limit` bytes.
+    fn string(&mut self, address: u64, limit: Option<u64>) -> Result<Vec<u8>, Self::Error>;
 }
 
-impl Arguments<'_, '_, '_> {
-    fn next(&mut self, bytes: u64) -> Result<u64, Failure> {
-        let offset = self.offset.next_multiple_of(bytes);
-        (self.offset, self.count) = (offset + bytes, self.count + 1);
-        self.caller.read_number(self.start.wrapping_add(offset), bytes)
-    }
-
-    /// A width or a precision: digits, or `*` for an argument.
-    fn field(&mut self, format: &mut &[u8]) -> Result<i64, Failure> {
-        let value = match format.strip_prefix(b"*") {
-            Some(rest) => {
-                *format = rest;
-                i64::from(self.next(4)? as i32)
-            }
-            None => take(format, b"0123456789").parse().unwrap_or(0),
-        };
-        Ok(value.clamp(-MAX_FIELD, MAX_FIELD))
-    }
+/// A width or a precision: digits, or `*` for an argument.
+fn field<A: Arguments>(format: &mut &[u8], arguments: &mut A) -> Result<i64, A::Error> {
+    let value = match format.strip_prefix(b"*") {
+        Some(rest) => {
+            *format = rest;
+            i64::from(arguments.next(4)? as i32)
+        }
+        None => take(format, DIGITS).parse().unwrap_or(0),
+    };
+    Ok(value.clamp(-MAX_FIELD, MAX_FIELD))
 }
 
 /// Takes the leading bytes that are in `set`.
@@ -49,30 +51,29 @@ enum Value {
     Text(CString),
 }
 
-/// Returns the text and the number of arguments that it used.
-pub fn format(caller: &Caller<'_, '_>, mut format: &[u8], start: u64) -> Result<(Vec<u8>, u64), Failure> {
-    let mut arguments = Arguments { caller, start, offset: 0, count: 0 };
+/// The text of one call. A conversion that C does not have, or that would write (`%n`), is printed as it stands.
+pub fn format<A: Arguments>(mut format: &[u8], arguments: &mut A) -> Result<Vec<u8>, A::Error> {
     let mut text = Vec::new();
     while let Some(percent) = format.iter().position(|byte| *byte == b'%') {
         text.extend(&format[..percent]);
         let whole = &format[percent..];
         format = &whole[1..];
-        let flags = take(&mut format, b"#0- +");
-        let width = arguments.field(&mut format)?;
+        let flags = take(&mut format, FLAGS);
+        let width = field(&mut format, arguments)?;
         let has_precision = !take(&mut format, b".").is_empty();
-        let precision = if has_precision { arguments.field(&mut format)? } else { -1 };
-        let mut size = take(&mut format, b"hlzjtL");
+        let precision = if has_precision { field(&mut format, arguments)? } else { -1 };
+        let mut size = take(&mut format, &[SHORT_SIZES, LONG_SIZES].concat());
         let conversion = format.split_off_first().copied().unwrap_or(0);
         let value = match conversion {
             b'c' => Value::Int(arguments.next(4)? as i32),
-            b'd' | b'i' | b'o' | b'u' | b'x' | b'X' if matches!(&*size, "" | "h" | "hh") => {
+            _ if INTEGERS.contains(&conversion) && matches!(&*size, "" | "h" | "hh") => {
                 Value::Int(arguments.next(4)? as i32)
             }
-            b'd' | b'i' | b'o' | b'u' | b'x' | b'X' | b'p' => Value::Long(arguments.next(8)? as i64),
-            b'e' | b'E' | b'f' | b'F' | b'g' | b'G' | b'a' | b'A' => Value::Double(f64::from_bits(arguments.next(8)?)),
+            _ if INTEGERS.contains(&conversion) || conversion == b'p' => Value::Long(arguments.next(8)? as i64),
+            _ if FLOATS.contains(&conversion) => Value::Double(f64::from_bits(arguments.next(8)?)),
             b's' => Value::Text(match arguments.next(8)? {
                 0 => c"(null)".to_owned(),
-                address => CString::new(caller.read_string(address, precision.try_into().ok())?).unwrap_or_default(),
+                address => CString::new(arguments.string(address, precision.try_into().ok())?).unwrap_or_default(),
             }),
             b'%' => {
                 text.push(b'%');
@@ -92,7 +93,7 @@ pub fn format(caller: &Caller<'_, '_>, mut format: &[u8], start: u64) -> Result<
         text.extend(convert(&specification, width as i32, precision as i32, &value));
     }
     text.extend(format);
-    Ok((text, arguments.count))
+    Ok(text)
 }
 
 /// `specification` ends with a NUL, and takes the width, the precision and then exactly this kind of value.
