@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cuvee_client::{result_of, vk};
 
-use crate::report::{Cell, Column, Row, Summary, Unit};
-use crate::rig::{Rig, guarded};
-use crate::workloads::{Trial, Workload};
+use crate::report::{Cell, Column, Row, Summary, Target, Unit};
+use crate::rig::{Rig, Subject, guarded};
+use crate::workloads::{Output, Prepared, Trial};
 
 /// A column repeats its work for this long before the next one takes over.
 const TURN: Duration = Duration::from_millis(3);
@@ -58,21 +58,51 @@ impl Contender {
     }
 }
 
-pub fn workload(workload: &Workload, rig: &mut Rig) -> Row {
+/// Compares each column's output with the first that there is.
+#[derive(Default)]
+struct Comparison {
+    first: Option<(Column, Output)>,
+    outputs: usize,
+}
+
+impl Comparison {
+    fn add(&mut self, column: Column, output: Option<Output>) -> Result<()> {
+        let Some(output) = output else { return Ok(()) };
+        self.outputs += 1;
+        let Some((reference, first)) = &self.first else {
+            self.first = Some((column, output));
+            return Ok(());
+        };
+        first.agreement.check(&first.words, &output.words).with_context(|| format!("its output is not {reference}'s"))
+    }
+}
+
+pub fn row(
+    name: &str,
+    description: &str,
+    prepare: &dyn Fn(Subject<'_>) -> Prepared,
+    targets: &[Target],
+    rig: &mut Rig,
+) -> Row {
     let (mut cells, mut rounds) = (BTreeMap::new(), BTreeMap::new());
     let mut contenders = Vec::new();
     let mut errors = Vec::new();
-    for subject in rig.subjects() {
+    let mut comparison = Comparison::default();
+    // A translation is judged by what another compiler makes of the kernel, not the other way round.
+    let mut subjects: Vec<_> = rig.subjects().collect();
+    subjects.sort_by_key(|subject| subject.column() == Column::Shader);
+    for subject in subjects {
         let column = subject.column();
-        match guarded(|| (workload.prepare)(subject)) {
-            Ok(Some(trial)) => {
+        match guarded(|| prepare(subject)) {
+            Ok(Some(mut trial)) => {
+                let error = comparison.add(column, trial.take_output()).err();
                 contenders.push(Contender {
                     column,
                     trial,
                     last: Duration::ZERO,
                     samples: Vec::new(),
                     turns: Vec::new(),
-                    error: None,
+                    error,
                 });
             }
             Ok(None) => {}
@@ -110,7 +140,8 @@ pub fn workload(workload: &Workload, rig: &mut Rig) -> Row {
         }
         cells.insert(column, Cell::Failed { error: format!("{error:#}") });
     }
-    Row::new(workload.name, workload.description, Unit::Seconds, cells).judged_by(workload.targets, &rounds)
+    let row = Row::new(name, description, Unit::Seconds, cells).judged_by(targets, &rounds);
+    Row { uncompared: comparison.outputs == 1, ..row }
 }
 
 /// Each round starts one column further on, and every other round runs backwards, so none always follows another.

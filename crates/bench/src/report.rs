@@ -16,6 +16,7 @@ pub enum Column {
     Inband,
     Cuda,
     Soft,
+    Shader,
     /// The CUDA driver API alone.
     Direct,
     /// Vulkan and CUDA, joined by hand with exported semaphores.
@@ -119,11 +120,14 @@ pub struct Row {
     pub unit: Unit,
     pub cells: BTreeMap<Column, Cell>,
     pub targets: Vec<Check>,
+    /// Only another column could tell whether its output is right, and none ran.
+    #[serde(default)]
+    pub uncompared: bool,
 }
 
 impl Row {
     pub(crate) fn new(name: &str, description: &str, unit: Unit, cells: BTreeMap<Column, Cell>) -> Self {
-        Self { name: name.into(), description: description.into(), unit, cells, targets: Vec::new() }
+        Self { name: name.into(), description: description.into(), unit, cells, targets: Vec::new(), uncompared: false }
     }
 
     /// `rounds` has each column's median in each round. A processor can run at half speed for a while, and the medians
@@ -166,12 +170,50 @@ impl fmt::Display for Row {
                 }
             }
         }
+        if self.uncompared {
+            writeln!(f, "  no other column ran, so its output was compared with none")?;
+        }
         for Check { column, baseline, limit, ratio, holds } in &self.targets {
             let Some(ratio) = ratio else { continue };
-            let verdict = if *holds == Some(true) { "holds" } else { "MISSED" };
+            let verdict = verdict(*holds == Some(true));
             writeln!(f, "  target: {column} / {baseline} = {ratio:.3}, at most {limit:.3}: {verdict}")?;
         }
         Ok(())
+    }
+}
+
+fn verdict(holds: bool) -> &'static str {
+    if holds { "holds" } else { "MISSED" }
+}
+
+/// A bound on the geometric mean of one column's ratios in several rows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mean {
+    pub description: String,
+    pub rows: Vec<String>,
+    pub column: Column,
+    pub limit: f64,
+    pub ratio: f64,
+    pub holds: bool,
+}
+
+impl Mean {
+    /// `None` unless all the named rows have a ratio, since the mean of some others says nothing about the target.
+    pub(crate) fn of(description: &str, names: Vec<String>, column: Column, limit: f64, rows: &[Row]) -> Option<Self> {
+        let ratio_in = |name: &String| {
+            rows.iter().find(|row| row.name == *name)?.targets.iter().find(|check| check.column == column)?.ratio
+        };
+        let product: f64 = names.iter().map(ratio_in).product::<Option<_>>()?;
+        let ratio = product.powf(1.0 / names.len() as f64);
+        Some(Self { description: description.into(), rows: names, column, limit, ratio, holds: ratio <= limit })
+    }
+}
+
+impl fmt::Display for Mean {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { description, column, limit, ratio, holds, .. } = self;
+        writeln!(f, "\n{description}")?;
+        writeln!(f, "  target: geometric mean of {column} = {ratio:.3}, at most {limit:.3}: {}", verdict(*holds))
     }
 }
 
@@ -191,6 +233,8 @@ pub struct Report {
     /// Why a column could not be opened.
     pub absent: BTreeMap<Column, String>,
     pub rows: Vec<Row>,
+    #[serde(default)]
+    pub means: Vec<Mean>,
 }
 
 impl Report {
@@ -210,7 +254,9 @@ impl Report {
     }
 
     pub(crate) fn verdict(&self) -> String {
-        let count = |holds| self.rows.iter().flat_map(|row| &row.targets).filter(|check| check.holds == holds).count();
+        let of_rows = self.rows.iter().flat_map(|row| &row.targets).map(|check| check.holds);
+        let verdicts = of_rows.chain(self.means.iter().map(|mean| Some(mean.holds)));
+        let count = |holds| verdicts.clone().filter(|&verdict| verdict == holds).count();
         let (held, missed, unknown) = (count(Some(true)), count(Some(false)), count(None));
         format!("\nTargets: {held} held, {missed} missed, {unknown} not measured. Failures: {}.\n", self.failures())
     }
@@ -232,6 +278,22 @@ mod tests {
         let rounds = [(Column::Native, vec![1.0, 1.0, 1.0, 2.0, 2.0]), (Column::Auto, vec![1.0, 1.0, 2.0, 2.0, 2.0])];
         let row = Row::new("", "", Unit::Seconds, BTreeMap::new());
         assert_eq!(row.judged_by(&[(Column::Auto, Column::Native, 1.02)], &rounds.into()).targets[0].ratio, Some(1.0));
+    }
+
+    #[test]
+    fn a_mean_is_geometric_and_needs_every_row() {
+        let row = |(name, time)| {
+            let rounds = [(Column::Native, vec![1.0]), (Column::Shader, vec![time])].into();
+            let row = Row::new(name, "", Unit::Seconds, BTreeMap::new());
+            row.judged_by(&[(Column::Shader, Column::Native, 9.0)], &rounds)
+        };
+        let rows = [("a", 0.5), ("b", 8.0)].map(row);
+        let mean = |names: &[&str]| {
+            let names = names.iter().map(|&name| name.into()).collect();
+            Mean::of("", names, Column::Shader, 1.3, &rows).map(|mean| (mean.ratio, mean.holds))
+        };
+        assert_eq!(mean(&["a", "b"]), Some((2.0, false)));
+        assert_eq!(mean(&["a", "b", "c"]), None);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::{env, fs, mem, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cuvee_client::ash::khr;
-use cuvee_client::{Adapter, Api, Device, DeviceOptions, Instance, InstanceOptions, LAYER_NAME, Route, vk};
+use cuvee_client::{Adapter, Api, Device, DeviceOptions, Instance, InstanceOptions, LAYER_NAME, vk};
 
 use crate::direct::Cuda;
 use crate::report::{Column, Machine};
@@ -34,16 +34,19 @@ pub struct Rig {
     index: usize,
     devices: BTreeMap<Column, Device>,
     cuda: Option<Cuda>,
+    measures_direct: bool,
     absent: BTreeMap<Column, String>,
 }
 
 const ROUTE: &str = "CUVEE_ROUTE";
 
 impl Rig {
+    /// Opens the `native` column, and each other that is `wanted`.
+    ///
     /// # Safety
     ///
     /// The process must have no other thread yet.
-    pub unsafe fn open(choice: Option<&str>) -> Result<Self> {
+    pub unsafe fn open(choice: Option<&str>, wanted: impl Fn(Column) -> bool) -> Result<Self> {
         // SAFETY: this is the caller's promise.
         unsafe { env::set_var(ROUTE, "auto") };
         let native = instance(Column::Native)?;
@@ -54,12 +57,13 @@ impl Rig {
              remove it from VK_INSTANCE_LAYERS and VK_LOADER_LAYERS_ENABLE, and unset CUVEE_ENABLE"
         );
         let index = native.adapters()?.iter().position(|other| other.handle == adapter.handle).unwrap_or_default();
-        let mut rig = Self { adapter, index, devices: BTreeMap::new(), cuda: None, absent: BTreeMap::new() };
+        let (devices, absent) = (BTreeMap::new(), BTreeMap::new());
+        let mut rig = Self { adapter, index, devices, cuda: None, measures_direct: wanted(Column::Direct), absent };
         rig.add(Column::Native, Ok(rig.adapter.clone()));
 
         let routes: &[Column] =
             if rig.adapter.is_cpu() { &[Column::Cuda, Column::Soft] } else { &[Column::Inband, Column::Cuda] };
-        for &column in [Column::Auto].iter().chain(routes) {
+        for &column in [Column::Auto].iter().chain(routes).chain(&[Column::Shader]).filter(|&&column| wanted(column)) {
             // SAFETY: drivers have started threads by now, but the variable exists, and the C library replaces an
             // existing one by storing a single pointer and keeps the old text, so a reader sees one or the other.
             unsafe { env::set_var(ROUTE, column.to_string()) };
@@ -70,12 +74,16 @@ impl Rig {
             bail!("Cuvee does not run on {}: {why}", rig.adapter.name());
         }
 
+        // Some workloads ask CUDA about their kernels, so it is opened even if it is no column.
         match guarded(|| Cuda::open(uuid(&rig.adapter))) {
-            Ok(cuda) => {
-                rig.cuda = Some(cuda);
-                rig.add(Column::Interop, Ok(rig.adapter.clone()));
+            Ok(cuda) => rig.cuda = Some(cuda),
+            Err(error) => {
+                let columns = [Column::Direct, Column::Interop].into_iter().filter(|&column| wanted(column));
+                rig.absent.extend(columns.map(|column| (column, format!("{error:#}"))));
             }
-            Err(error) => rig.absent.extend([Column::Direct, Column::Interop].map(|it| (it, format!("{error:#}")))),
+        }
+        if rig.cuda.is_some() && wanted(Column::Interop) {
+            rig.add(Column::Interop, Ok(rig.adapter.clone()));
         }
         Ok(rig)
     }
@@ -84,13 +92,10 @@ impl Rig {
         let adapter = instance(column)?.adapter(Some(&self.index.to_string()))?;
         ensure!(uuid(&adapter) == uuid(&self.adapter), "the order of the devices changed");
         let status = adapter.layer_status()?.context("the layer does not report itself")?;
-        match (column, status.route) {
-            (Column::Auto, Some(_))
-            | (Column::Cuda, Some(Route::Cuda))
-            | (Column::Soft, Some(Route::Soft))
-            | (Column::Inband, Some(Route::Inband)) => Ok(adapter),
-            (_, Some(other)) => bail!("the layer took the {other} route instead"),
-            (_, None) => bail!("{}", status.detail),
+        match status.route {
+            Some(route) if column == Column::Auto || route.to_string() == column.to_string() => Ok(adapter),
+            Some(other) => bail!("the layer took the {other} route instead"),
+            None => bail!("{}", status.detail),
         }
     }
 
@@ -115,7 +120,11 @@ impl Rig {
             (Column::Interop, Some(cuda)) => Subject::Interop(device, cuda),
             _ => Subject::Vulkan(column, device),
         });
-        on_vulkan.chain(self.cuda.as_ref().map(Subject::Direct))
+        on_vulkan.chain(self.cuda.as_ref().filter(|_| self.measures_direct).map(Subject::Direct))
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.adapter.is_cpu()
     }
 
     pub fn device_index(&self) -> usize {

@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use anyhow::Result;
-use cuvee_bench::{Cell, Check, Machine, Report};
+use cuvee_bench::{Cell, Check, Machine, Mean, Report};
+
+fn yes_or_no(holds: bool) -> &'static str {
+    if holds { "yes" } else { "**no**" }
+}
 
 pub fn markdown(report: &Report) -> Result<String> {
     let Machine { cuvee, device, driver, processor, threads, .. } = &report.machine;
@@ -14,9 +18,13 @@ pub fn markdown(report: &Report) -> Result<String> {
     for row in &report.rows {
         for Check { column, baseline, limit, ratio, holds } in &row.targets {
             let ratio = ratio.map_or("not measured".into(), |ratio| format!("{ratio:.3}"));
-            let holds = holds.map_or("", |holds| if holds { "yes" } else { "**no**" });
+            let holds = holds.map_or("", yes_or_no);
             writeln!(text, "| {} | `{column}` / `{baseline}` | {ratio} | {limit:.2} | {holds} |", row.description)?;
         }
+    }
+    for Mean { description, column, limit, ratio, holds, .. } in &report.means {
+        let holds = yes_or_no(*holds);
+        writeln!(text, "| {description} | Geometric mean of `{column}` | {ratio:.3} | {limit:.2} | {holds} |")?;
     }
 
     let columns: BTreeSet<_> = report.rows.iter().flat_map(|row| row.cells.keys()).collect();

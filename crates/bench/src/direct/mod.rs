@@ -58,6 +58,15 @@ pub struct Kernel {
     _module: Owned<sys::CUmodule>,
 }
 
+impl Kernel {
+    /// The local memory of each thread, spilled registers included.
+    pub fn local_bytes(&self) -> Result<i32> {
+        let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES;
+        // SAFETY: the function is alive, and the call writes only to a local.
+        output("cuFuncGetAttribute", |out| unsafe { sys::cuFuncGetAttribute(out, attribute, self.function) })
+    }
+}
+
 pub type Memory = Owned<sys::CUdeviceptr>;
 pub type Graph = Owned<sys::CUgraphExec>;
 
@@ -113,14 +122,16 @@ impl Cuda {
     }
 
     pub fn holding<T: Pod>(&self, values: &[T]) -> Result<Memory> {
-        let size = size_of_val(values);
-        let memory = self.allocate(size)?;
-        // SAFETY: the allocation has room for the values, and they outlast the wait.
+        let memory = self.allocate(size_of_val(values))?;
+        self.write(memory.handle, values).map(|()| memory)
+    }
+
+    pub fn write<T: Pod>(&self, address: u64, values: &[T]) -> Result<()> {
+        // SAFETY: the values outlast the wait, and the driver checks the destination.
         check("cuMemcpyHtoDAsync", unsafe {
-            sys::cuMemcpyHtoDAsync_v2(memory.handle, values.as_ptr().cast(), size, self.stream())
+            sys::cuMemcpyHtoDAsync_v2(address, values.as_ptr().cast(), size_of_val(values), self.stream())
         })?;
-        self.wait()?;
-        Ok(memory)
+        self.wait()
     }
 
     pub fn read<T: Pod>(&self, address: u64, count: usize) -> Result<Vec<T>> {

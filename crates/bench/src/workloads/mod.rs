@@ -1,6 +1,7 @@
 //! What is measured in this process, and the targets. Each workload prepares a `Trial` for the columns it applies to.
 
 mod host;
+mod jobs;
 mod launches;
 mod sampling;
 mod throughput;
@@ -10,10 +11,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use cuvee_client::{Batch, Commands, Device, Fence, Queue, vk};
+use cuvee_workloads::Agreement;
 
+pub use self::jobs::FAMILIES;
 pub use self::launches::launch_once;
 use self::launches::{Pattern, Recording};
-use crate::report::Column::{Auto, Cuda, Direct, Interop, Native};
+use crate::report::Column::{Auto, Cuda, Direct, Interop, Native, Shader};
 use crate::report::Target;
 use crate::rig::Subject;
 
@@ -24,10 +27,20 @@ pub trait Trial {
     /// Does the work once, and returns the seconds that count.
     fn sample(&mut self) -> Result<f64>;
 
+    /// What its first run computed, if only another column can tell whether that is right.
+    fn take_output(&mut self) -> Option<Output> {
+        None
+    }
+
     /// Checks the results of all the runs so far. Work that is only recorded has none.
     fn verify(&self) -> Result<()> {
         Ok(())
     }
+}
+
+pub struct Output {
+    pub words: Vec<u32>,
+    pub agreement: Agreement,
 }
 
 impl<F: FnMut() -> Result<f64>> Trial for F {
@@ -37,7 +50,7 @@ impl<F: FnMut() -> Result<f64>> Trial for F {
 }
 
 /// `None` where the workload does not apply to a column.
-type Prepared = Result<Option<Box<dyn Trial>>>;
+pub type Prepared = Result<Option<Box<dyn Trial>>>;
 
 fn ready(trial: impl Trial + 'static) -> Prepared {
     Ok(Some(Box::new(trial)))
@@ -58,7 +71,7 @@ pub const WORKLOADS: &[Workload] = &[
         name: "one-launch",
         description: "One launch",
         prepare: |subject| launches::prepare(subject, Pattern::Dependent(1), Recording::Once),
-        targets: &[(Auto, Native, 1.05)],
+        targets: &[(Auto, Native, 1.05), (Shader, Native, 1.1)],
     },
     Workload {
         name: "hop",
@@ -124,13 +137,13 @@ pub const WORKLOADS: &[Workload] = &[
         name: "demo-frame",
         description: "The demo's frame",
         prepare: throughput::demo_frame,
-        targets: &[(Auto, Native, 1.02)],
+        targets: &[(Auto, Native, 1.02), (Shader, Native, 2.0)],
     },
     Workload {
         name: "record-launch",
         description: "Recording a launch and a barrier",
         prepare: launches::record_only,
-        targets: &[(Auto, Native, 1.2)],
+        targets: &[(Auto, Native, 1.2), (Shader, Native, 1.1)],
     },
     Workload {
         name: "record-dispatch",

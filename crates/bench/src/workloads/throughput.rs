@@ -5,8 +5,9 @@ use std::sync::LazyLock;
 use anyhow::{Result, ensure};
 use cuvee_client::{Args, Buffer, Commands, Device, Function, Place, Shape, args, vk};
 use cuvee_demo::{Frame, Quality, Scene};
+use cuvee_workloads::Agreement;
 
-use super::{KERNELS, Prepared, Stopwatch, TIMED_LAUNCHES, Trial, kernel_seconds, noise, ready, timed};
+use super::{KERNELS, Output, Prepared, Stopwatch, TIMED_LAUNCHES, Trial, kernel_seconds, noise, ready, timed};
 use crate::direct::{Cuda, Kernel, Memory};
 use crate::report::Column;
 use crate::rig::Subject;
@@ -206,6 +207,12 @@ struct DemoFrame {
 impl Trial for DemoFrame {
     fn sample(&mut self) -> Result<f64> {
         self.stopwatch.time(&self.commands)
+    }
+
+    fn take_output(&mut self) -> Option<Output> {
+        // Rounding can send a ray past an edge, which changes its pixel.
+        let words = self.first.as_flattened().iter().map(|&level| f32::from(level).to_bits()).collect();
+        Some(Output { words, agreement: Agreement { tolerance: Some(2.0 / 255.0), outliers: 0.01 } })
     }
 
     fn verify(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::env;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
-use cuvee_bench::Options;
+use cuvee_bench::{Column, Options};
 
 use crate::environment::Environment;
 use crate::libraries::Libraries;
@@ -18,6 +18,9 @@ pub struct Args {
     /// Run only the workloads whose names contain one of these, such as `chain,saxpy`
     #[arg(long, value_name = "TEXT", value_delimiter = ',')]
     filter: Vec<String>,
+    /// Measure only these columns beside `native`, such as `shader,direct`
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    columns: Vec<Column>,
     /// The Vulkan device, by index or by part of its name
     #[arg(long)]
     device: Option<String>,
@@ -37,7 +40,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         command.args(["bench", "--probe"]);
         command
     };
-    let options = Options { device: args.device.as_deref(), filters: &args.filter, probe: &probe };
+    let options =
+        Options { device: args.device.as_deref(), filters: &args.filter, columns: &args.columns, probe: &probe };
     let mut printed = Ok(());
     let print_part = |text: &str| match args.json {
         true => print_to_stderr(text),

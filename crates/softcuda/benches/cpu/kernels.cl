@@ -1,4 +1,4 @@
-// The kernels of kernels.cu, for OpenCL.
+// The kernels of crates/workloads/gpu/kernels.cu, for OpenCL.
 
 #define BLOCK 256
 #define TILE 16

@@ -3,14 +3,11 @@
 //! The runners take turns, and each time is a runner's best, from its first launch to the end of its wait. Their
 //! outputs are compared first. softcuda's checks are on, as they are by default.
 
-mod bvh;
 mod dimensions;
 mod growth;
-mod job;
 mod runners;
 mod speed;
 mod timing;
-mod workloads;
 
 use std::path::PathBuf;
 
@@ -51,7 +48,7 @@ struct Options {
 }
 
 fn parts() -> PossibleValuesParser {
-    let kernels = workloads::WORKLOADS.map(|workload| workload.name);
+    let kernels = speed::workloads().map(|workload| workload.name).collect::<Vec<_>>();
     let dimensions = dimensions::DIMENSIONS.map(|dimension| dimension.name);
     PossibleValuesParser::new([&kernels[..], &["module", "growth"], &dimensions].concat())
 }

@@ -6,14 +6,11 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use cuvee_client::{Adapter, DeviceOptions, Instance, InstanceOptions, Place};
 use cuvee_difftest::cu;
 use cuvee_difftest::driver::{Context, Shape};
+use cuvee_workloads::{Argument, Job, Launch};
 use opencl3::command_queue::CommandQueue;
 use opencl3::kernel::{ExecuteKernel, Kernel};
 use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR};
 use opencl3::program::Program;
-
-use crate::job::{Argument, Job, Launch};
-
-pub const PTX: &str = include_str!("kernels.ptx");
 
 pub struct Runner<'a> {
     /// Makes the launches, and waits for the last.
@@ -29,10 +26,11 @@ pub fn cuda<'a>(context: &'a Context, ptx: &str, job: &Job) -> Result<Runner<'a>
     let value = |argument: &Argument| match *argument {
         Argument::Word(word) => Ok(word.into()),
         Argument::Buffer(index) => Ok(buffers[index]),
+        Argument::Null => Ok(0),
         Argument::Texture { buffer, side } => texture(context, &job.buffers[buffer], side.into()),
     };
-    let prepare = |&Launch { kernel, grid: [gx, gy], block: [bx, by], ref arguments }: &Launch| {
-        let shape = Shape { grid: [gx, gy, 1], block: [bx, by, 1], shared_bytes: 0, stream: 0 };
+    let prepare = |&Launch { kernel, grid: [gx, gy], block: [bx, by], shared_bytes, ref arguments }: &Launch| {
+        let shape = Shape { grid: [gx, gy, 1], block: [bx, by, 1], shared_bytes, stream: 0 };
         Ok((context.function(module, kernel)?, shape, arguments.iter().map(value).collect::<Result<Vec<_>>>()?))
     };
     let launches = job.launches.iter().map(prepare).collect::<Result<Vec<_>>>()?;
@@ -119,7 +117,9 @@ impl Pocl {
                         Argument::Word(word) => unsafe { launch.set_arg(word) },
                         // SAFETY: likewise.
                         Argument::Buffer(index) => unsafe { launch.set_arg(&buffers[*index]) },
-                        Argument::Texture { .. } => bail!("no OpenCL kernel takes a texture"),
+                        Argument::Null | Argument::Texture { .. } => {
+                            bail!("OpenCL's kernels take only words and buffers")
+                        }
                     };
                 }
                 // SAFETY: every argument is set, and the buffers outlive the wait below.
@@ -151,7 +151,7 @@ pub fn lavapipe(adapter: &Adapter, spirv: &[u8], job: &Job) -> Result<Runner<'st
     let value = |argument: &Argument| match *argument {
         Argument::Word(word) => Ok(word.into()),
         Argument::Buffer(index) => Ok(buffers[index].address()),
-        Argument::Texture { .. } => bail!("no shader takes a texture"),
+        Argument::Null | Argument::Texture { .. } => bail!("shaders take only words and buffers"),
     };
     let values = arguments.iter().map(value).collect::<Result<Vec<u64>>>()?;
     let commands = device.record(|commands| {

@@ -2,14 +2,19 @@
 
 use anyhow::{Context as _, Result};
 use cuvee_difftest::driver::{Context, Driver};
+use cuvee_workloads::{GENERAL, PTX, SPECIAL, Workload};
 
 use crate::Options;
-use crate::runners::{self, PTX, Pocl};
+use crate::runners::{self, Pocl};
 use crate::timing::{Times, race};
-use crate::workloads::{WORKLOADS, Workload};
 
 /// Copies of the benchmark's kernels that make up the large module.
 const COPIES: usize = 20;
+const MANDELBROT_SHADER: &[u8] = include_bytes!("mandelbrot.comp.spv");
+
+pub fn workloads() -> impl Iterator<Item = &'static Workload> {
+    GENERAL.iter().chain(&SPECIAL)
+}
 
 /// One workload's times: softcuda's first, and then each other runner's.
 struct Row {
@@ -32,7 +37,7 @@ impl Row {
 }
 
 pub fn measure(options: &Options) -> Result<()> {
-    let workloads: Vec<_> = WORKLOADS.iter().filter(|workload| options.wants(workload.name)).collect();
+    let workloads: Vec<_> = workloads().filter(|workload| options.wants(workload.name)).collect();
     if workloads.is_empty() && !options.wants("module") {
         return Ok(());
     }
@@ -79,13 +84,13 @@ fn run(
     for (name, context) in contexts {
         runners.push((*name, runners::cuda(context, PTX, &job).context(*name)?));
     }
-    if let Some(pocl) = pocl.filter(|_| workload.has_twin) {
+    if let Some(pocl) = pocl.filter(|_| GENERAL.iter().any(|twin| twin.name == workload.name)) {
         runners.push(("PoCL", pocl.runner(&job)?));
     }
-    if let Some(spirv) = workload.shader
+    if workload.name == "mandelbrot"
         && let Some(adapter) = optional("lavapipe", runners::find_lavapipe())
     {
-        runners.push(("lavapipe", runners::lavapipe(&adapter, spirv, &job)?));
+        runners.push(("lavapipe", runners::lavapipe(&adapter, MANDELBROT_SHADER, &job)?));
     }
 
     // The first run also lets each runner compile its code.
@@ -93,7 +98,10 @@ fn run(
     for (name, runner) in &runners {
         let output = (runner.run)().and_then(|()| (runner.output)()).context(*name)?;
         let first = first.get_or_insert_with(|| output.clone());
-        job.compare(first, &output).with_context(|| format!("comparing softcuda's output with that of {name}"))?;
+        job.check_written(&output).context(*name)?;
+        job.agreement
+            .check(first, &output)
+            .with_context(|| format!("comparing softcuda's output with that of {name}"))?;
     }
     if runners.len() == 1 {
         eprintln!("{} has only one runner, so its output is not verified", workload.name);
@@ -107,7 +115,7 @@ fn make_module(drivers: &[(&'static str, Driver)], rounds: u32) -> Result<Row> {
     let (_, kernels) = PTX.split_once(".address_size 64").context("the PTX has no header")?;
     let copy = |number| kernels.replace(".entry ", &format!(".entry copy{number}_"));
     let ptx: String = [PTX.to_owned()].into_iter().chain((1..COPIES).map(copy)).collect();
-    let job = WORKLOADS.iter().find(|workload| workload.name == "gemm").context("there is no gemm")?.job(0.0);
+    let job = workloads().find(|workload| workload.name == "gemm").context("there is no gemm")?.job(0.0);
     let best = race(drivers.len(), rounds, |index| {
         let context = drivers[index].1.context()?;
         Ok(Times::of(|| (runners::cuda(&context, &ptx, &job)?.run)())?.0)
@@ -125,7 +133,7 @@ fn judge(rows: &[Row]) {
     let (names, ratios): (Vec<_>, Vec<_>) =
         rows.iter().filter_map(|row| Some((row.workload, row.ratio("PoCL")?))).unzip();
     if let Some((name, worst)) = names.iter().zip(&ratios).max_by(|a, b| a.1.wall.total_cmp(&b.1.wall)) {
-        let all = WORKLOADS.iter().filter(|workload| workload.has_twin).count();
+        let all = GENERAL.len();
         // The mean of some other set says nothing about the target.
         if ratios.len() == all {
             Times::geometric_mean(&ratios).judge(&format!("geometric mean of {all}, over PoCL"), 0.6);

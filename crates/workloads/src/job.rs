@@ -16,6 +16,8 @@ pub struct Launch {
     pub kernel: &'static str,
     pub grid: [u32; 2],
     pub block: [u32; 2],
+    /// Dynamic shared memory.
+    pub shared_bytes: u32,
     pub arguments: Vec<Argument>,
 }
 
@@ -24,6 +26,8 @@ pub enum Argument {
     /// An integer, or the bits of a float.
     Word(u32),
     Buffer(usize),
+    /// An address that the kernel does not use.
+    Null,
     /// A square of RGBA bytes, filtered linearly, with normalised coordinates that clamp.
     Texture {
         buffer: usize,
@@ -56,31 +60,37 @@ impl Job {
     /// Adds a launch of at least `threads` threads, in blocks of 256.
     pub fn launch(&mut self, kernel: &'static str, threads: u32, arguments: &[Argument]) {
         let grid = [threads.div_ceil(256), 1];
-        self.launches.push(Launch { kernel, grid, block: [256, 1], arguments: arguments.to_vec() });
+        self.launches.push(Launch { kernel, grid, block: [256, 1], shared_bytes: 0, arguments: arguments.to_vec() });
     }
 
     /// Adds a launch that covers a square, in blocks of 16 by 16.
     pub fn launch_square(&mut self, kernel: &'static str, side: u32, arguments: &[Argument]) {
         let grid = [side.div_ceil(16); 2];
-        self.launches.push(Launch { kernel, grid, block: [16; 2], arguments: arguments.to_vec() });
+        self.launches.push(Launch { kernel, grid, block: [16; 2], shared_bytes: 0, arguments: arguments.to_vec() });
     }
 
     pub fn output(&self) -> usize {
         self.buffers.len() - 1
     }
 
+    pub fn check_written(&self, output: &[u32]) -> Result<()> {
+        ensure!(output != self.buffers[self.output()], "the output is untouched");
+        Ok(())
+    }
+}
+
+impl Agreement {
     /// Checks that two runners, each after one run, have done the same work.
-    pub fn compare(&self, first: &[u32], second: &[u32]) -> Result<()> {
-        ensure!(first != self.buffers[self.output()], "the output is untouched");
+    pub fn check(self, first: &[u32], second: &[u32]) -> Result<()> {
         let largest = first.iter().map(|&bits| f32::from_bits(bits).abs()).fold(0.0, f32::max);
-        let agrees = |a: u32, b: u32| match self.agreement.tolerance {
+        let agrees = |a: u32, b: u32| match self.tolerance {
             Some(tolerance) => {
                 largest.is_finite() && (f32::from_bits(a) - f32::from_bits(b)).abs() <= tolerance * largest
             }
             None => a == b,
         };
         let different = first.iter().zip(second).filter(|&(&a, &b)| !agrees(a, b)).count();
-        let allowed = (self.agreement.outliers * first.len() as f64) as usize;
+        let allowed = (self.outliers * first.len() as f64) as usize;
         ensure!(different <= allowed, "{different} of {} words differ, and {allowed} may", first.len());
         Ok(())
     }

@@ -1,4 +1,4 @@
-// The benchmark's kernels, written as for a GPU. kernels.cl does the same steps, and workloads.rs launches both.
+// The benchmarks' kernels, written as for a GPU. softcuda's kernels.cl does the same steps, and general.rs launches both.
 
 constexpr int BLOCK = 256;
 constexpr int TILE = 16;

@@ -1,66 +1,48 @@
 //! The inputs and launches of each kernel in `kernels.cu`.
 
-use std::ops::Range;
-
 use fastrand::Rng;
 
-use crate::bvh;
-use crate::job::Argument::{Texture, Word};
-use crate::job::{Agreement, Argument, Job};
+use crate::Argument::{Texture, Word};
+use crate::{Agreement, Argument, Job, ROUNDING, Workload, bvh, floats, size};
 
-pub struct Workload {
-    pub name: &'static str,
-    /// Fills a job. The work grows about in proportion to the scale, and 1 suits a CPU.
+pub const PTX: &str = include_str!("../gpu/kernels.ptx");
+
+const fn workload(
+    name: &'static str,
+    description: &'static str,
+    gpu_scale: f64,
     fill: fn(&mut Job, &mut Rng, f64),
-    /// Whether `kernels.cl` has its kernels.
-    pub has_twin: bool,
-    pub shader: Option<&'static [u8]>,
+) -> Workload {
+    Workload { name, description, ptx: PTX, gpu_scale, fill }
 }
 
-impl Workload {
-    const fn twinned(name: &'static str, fill: fn(&mut Job, &mut Rng, f64)) -> Self {
-        Self { name, fill, has_twin: true, shader: None }
-    }
-
-    pub fn job(&self, scale: f64) -> Job {
-        let mut job = Job::default();
-        (self.fill)(&mut job, &mut Rng::with_seed(1), scale);
-        job
-    }
-}
-
-pub const WORKLOADS: [Workload; 13] = [
-    Workload::twinned("saxpy", saxpy),
-    Workload::twinned("sobel", sobel),
-    Workload::twinned("black_scholes", black_scholes),
-    Workload::twinned("nbody", nbody),
-    Workload::twinned("gemm", gemm),
-    Workload { shader: Some(include_bytes!("mandelbrot.comp.spv")), ..Workload::twinned("mandelbrot", mandelbrot) },
-    Workload::twinned("sort", sort),
-    Workload::twinned("histogram", histogram),
-    Workload::twinned("reduce", reduce),
-    Workload::twinned("scan", scan),
-    Workload::twinned("bvh", trace),
-    Workload { name: "shuffle", fill: row_sums, has_twin: false, shader: None },
-    Workload { name: "bilinear", fill: zoom_blur, has_twin: false, shader: None },
+/// These use only what OpenCL has too.
+pub const GENERAL: [Workload; 11] = [
+    workload("saxpy", "saxpy, one element to a thread", 16.0, saxpy),
+    workload("sobel", "A Sobel filter on bytes", 16.0, sobel),
+    workload("black_scholes", "Black-Scholes prices", 64.0, black_scholes),
+    workload("nbody", "Gravity between all pairs of bodies", 256.0, nbody),
+    workload("gemm", "A tiled product of f32 matrices", 151.7, gemm),
+    workload("mandelbrot", "The Mandelbrot set", 16.0, mandelbrot),
+    workload("sort", "A bitonic sort", 32.0, sort),
+    workload("histogram", "A histogram, with shared atomics", 16.0, histogram),
+    workload("reduce", "A sum, through shared memory", 16.0, reduce),
+    workload("scan", "A prefix sum in each block", 32.0, scan),
+    workload("bvh", "Rays through a BVH, with a stack in local memory", 64.0, trace),
 ];
 
-/// For floats that differ only by fused multiply-adds and by the last bits of library functions.
-const ROUNDING: Agreement = Agreement { tolerance: Some(1e-5), outliers: 0.0 };
-
-/// A size for work that grows as its `power`, rounded up to a multiple of `step`.
-fn size(usual: u32, scale: f64, power: u32, step: u32) -> u32 {
-    ((f64::from(usual) * scale.powf(1.0 / f64::from(power))).round() as u32).max(1).next_multiple_of(step)
-}
-
-fn floats(random: &mut Rng, count: u32, range: Range<f32>) -> Vec<f32> {
-    (0..count).map(|_| range.start + random.f32() * (range.end - range.start)).collect()
-}
+/// These use shuffles and textures.
+pub const SPECIAL: [Workload; 2] = [
+    workload("shuffle", "The sum of each row, by shuffles", 16.0, row_sums),
+    workload("bilinear", "A zoom blur, by bilinear fetches", 256.0, zoom_blur),
+];
 
 /// Slow waves with noise, as in a photograph.
 fn picture(random: &mut Rng, width: u32, height: u32) -> Vec<u8> {
-    let wave = |index: u32| ((index % width) as f32 / 37.0).sin() * ((index / width) as f32 / 23.0).cos();
-    (0..width * height).map(|index| (112.0 + 100.0 * wave(index)) as u8 + random.u8(0..32)).collect()
+    let across: Vec<_> = (0..width).map(|x| (x as f32 / 37.0).sin()).collect();
+    let down = (0..height).map(|y| (y as f32 / 23.0).cos());
+    let waves = down.flat_map(|down| across.iter().map(move |across| across * down));
+    waves.map(|wave| (112.0 + 100.0 * wave) as u8 + random.u8(0..32)).collect()
 }
 
 fn float(value: f32) -> Argument {
