@@ -5,7 +5,9 @@ use std::cell::{Cell, Ref, RefCell, RefMut};
 use cuvee_ptx::ir::Comparison;
 
 use crate::analysis::reachable_blocks;
-use crate::{Binary, Block, End, Float, Function, InstData, Op, Precision, Replacements, Unary, Value, Values, Width};
+use crate::{
+    Binary, Block, Edge, End, Float, Function, InstData, Op, Precision, Replacements, Trap, Unary, Value, Values, Width,
+};
 
 /// A value, or a number that takes the width of the value beside it.
 #[derive(Clone, Copy)]
@@ -197,15 +199,81 @@ impl<'f> Builder<'f> {
     }
 }
 
+/// Branches and loops. Each leaves the builder in the block where they end.
+impl Builder<'_> {
+    /// The values of `yes` in the threads for which `condition` holds, and those of `no` in the others.
+    pub fn branch(&self, condition: Value, yes: impl FnOnce() -> Values, no: impl FnOnce() -> Values) -> Values {
+        if let Some(bits) = self.as_constant(condition) {
+            return if bits == 0 { no() } else { yes() };
+        }
+        let [first, second, after] = [(); 3].map(|()| self.add_block());
+        self.end(End::Branch(condition, [first.into(), second.into()]));
+        self.block.set(first);
+        let arguments = yes();
+        let results = self.parameters_like(after, &arguments);
+        self.end(End::Jump(Edge { to: after, arguments }));
+        self.block.set(second);
+        let arguments = no();
+        self.end(End::Jump(Edge { to: after, arguments }));
+        self.block.set(after);
+        results
+    }
+
+    pub fn when(&self, condition: Value, then: impl FnOnce()) {
+        let yes = || {
+            then();
+            Values::new()
+        };
+        self.branch(condition, yes, Values::new);
+    }
+
+    /// Runs `body` at least once. It takes the values so far, and gives whether to go on and the next ones. The result is
+    /// the last that it gave.
+    pub fn repeat(&self, start: &[Value], body: impl FnOnce(&[Value]) -> (Value, Values)) -> Values {
+        let [header, after] = [(); 2].map(|()| self.add_block());
+        self.end(End::Jump(Edge { to: header, arguments: Values::from_slice(start) }));
+        self.block.set(header);
+        let (goes_on, next) = body(&self.parameters_like(header, start));
+        self.end(End::Branch(goes_on, [Edge { to: header, arguments: next.clone() }, after.into()]));
+        self.block.set(after);
+        next
+    }
+
+    /// Ends the threads for which `condition` holds with a fault.
+    pub fn trap_if(&self, condition: Value, trap: Trap, culprit: Value) {
+        let [faulty, after] = [(); 2].map(|()| self.add_block());
+        self.end(End::Branch(condition, [faulty.into(), after.into()]));
+        self.block.set(faulty);
+        self.emit(Op::Trap(trap), &[culprit], &[]);
+        self.end(End::Exit);
+        self.block.set(after);
+    }
+
+    fn parameters_like(&self, block: Block, values: &[Value]) -> Values {
+        let mut function = self.function_mut();
+        let parameter = |&value: &Value| {
+            let width = function.width(value);
+            function.add_parameter(block, width)
+        };
+        values.iter().map(parameter).collect()
+    }
+}
+
 /// Offers each instruction to `rewrite`, after those that it depends on. If that builds new values for its results,
-/// the instruction is dropped.
-pub(crate) fn rewrite_insts(
+/// the instruction is dropped. What it builds may branch and loop, and is not offered in turn.
+pub fn rewrite(function: &mut Function, rewrite: impl FnMut(&Builder<'_>, &InstData) -> Option<Values>) {
+    rewrite_insts(function, &mut Replacements::default(), rewrite);
+}
+
+/// As [`rewrite`], where some values have replacements already.
+pub fn rewrite_insts(
     function: &mut Function,
     replacements: &mut Replacements,
     mut rewrite: impl FnMut(&Builder<'_>, &InstData) -> Option<Values>,
 ) {
     for block in reachable_blocks(function) {
         let insts = std::mem::take(&mut function.blocks[block].insts);
+        let mut end = std::mem::take(&mut function.blocks[block].end);
         let builder = Builder::new(function, block);
         for inst in insts {
             let data = {
@@ -216,9 +284,10 @@ pub(crate) fn rewrite_insts(
             builder.line.set(data.line);
             match rewrite(&builder, &data) {
                 Some(new) => data.results.iter().zip(new).for_each(|(&old, new)| replacements.insert(old, new)),
-                None => builder.function_mut().blocks[block].insts.push(inst),
+                None => builder.function_mut().blocks[builder.block.get()].insts.push(inst),
             }
         }
-        function.blocks[block].end.replace_uses(|value| replacements.resolve(value));
+        end.replace_uses(|value| replacements.resolve(value));
+        builder.end(end);
     }
 }

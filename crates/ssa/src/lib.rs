@@ -10,17 +10,22 @@ pub mod analysis;
 mod builder;
 pub mod evaluate;
 mod expand;
+mod flat;
 mod fold;
 mod ir;
 pub mod passes;
 mod print;
 mod program;
 mod translate;
+mod variables;
 mod verify;
 
-pub use builder::Builder;
+pub use builder::{Builder, rewrite, rewrite_insts};
+pub use expand::expand_arithmetic;
+pub use flat::FlatKernel;
 pub use ir::*;
 pub use program::{Error, Options, Program, SharedLayout};
+pub use variables::{FIRST_FUNCTION_ADDRESS, FUNCTION_SPACING, VariableLayout, function_address};
 pub use verify::verify;
 
 /// The most operations in one kernel with all that it calls, before any is optimised away.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use cuvee_ptx::graph::reverse_postorder;
 use cuvee_ptx::ir::{self as ptx, FunctionId, Operand, RESERVED_SHARED_BYTES, VariableId};
+use cuvee_ptx::limits::MAX_FRAME_BYTES;
 use cuvee_ptx::syntax::Layout;
 use cuvee_ptx::{Features, Space};
 use rustc_hash::FxHashMap;
@@ -30,6 +31,10 @@ pub enum Error {
     Refused(#[from] cuvee_ptx::Error),
     #[error("it takes more than {MAX_OPERATIONS} operations")]
     TooLarge,
+    #[error("its `.local` variables, with those of what it calls, take more than {MAX_FRAME_BYTES} bytes")]
+    FramesTooLarge,
+    #[error("line {line}: the call of `{function}` may be recursive, and recursion is not supported")]
+    Recursive { line: u32, function: String },
     #[error("internal error: the pass `{pass}` broke `{function}`: {complaint}")]
     Broken { pass: &'static str, function: String, complaint: String },
 }
@@ -52,9 +57,14 @@ enum Pass {
 const REQUIRED: bool = true;
 const OPTIONAL: bool = false;
 
-const PASSES: &[(&str, bool, Pass)] = &[
+type Passes = &'static [(&'static str, bool, Pass)];
+
+const INTO_SSA: Passes = &[
     ("make_reducible", REQUIRED, Pass::Each(passes::make_reducible)),
     ("promote_variables", REQUIRED, Pass::Each(passes::promote_variables)),
+];
+
+const PASSES: Passes = &[
     ("inline_calls", OPTIONAL, Pass::Whole(passes::inline_calls)),
     ("simplify", OPTIONAL, Pass::Each(passes::simplify)),
     ("infer_spaces", OPTIONAL, Pass::Each(passes::infer_spaces)),
@@ -66,16 +76,24 @@ const PASSES: &[(&str, bool, Pass)] = &[
 
 impl Program {
     pub fn build(module: &ptx::Module, kernel: &ptx::Kernel, options: Options) -> Result<Self, Error> {
-        let mut program = Self::translate(module, kernel, options)?;
+        Self::in_ssa(module, kernel, options)?.run(PASSES, options)
+    }
+
+    pub(crate) fn in_ssa(module: &ptx::Module, kernel: &ptx::Kernel, options: Options) -> Result<Self, Error> {
+        let program = Self::translate(module, kernel, options)?;
         program.check("translate", options)?;
-        for (name, _, pass) in PASSES.iter().filter(|(_, is_required, _)| *is_required || options.optimize) {
+        program.run(INTO_SSA, options)
+    }
+
+    fn run(mut self, passes: Passes, options: Options) -> Result<Self, Error> {
+        for (name, _, pass) in passes.iter().filter(|(_, is_required, _)| *is_required || options.optimize) {
             match pass {
-                Pass::Each(run) => program.functions.values_mut().for_each(run),
-                Pass::Whole(run) => run(&mut program),
+                Pass::Each(run) => self.functions.values_mut().for_each(run),
+                Pass::Whole(run) => run(&mut self),
             }
-            program.check(name, options)?;
+            self.check(name, options)?;
         }
-        Ok(program)
+        Ok(self)
     }
 
     fn translate(module: &ptx::Module, kernel: &ptx::Kernel, options: Options) -> Result<Self, Error> {

@@ -277,7 +277,7 @@ impl Function {
 
 /// Values that are to stand in for others.
 #[derive(Default)]
-pub(crate) struct Replacements(SecondaryMap<Value, Option<Value>>);
+pub struct Replacements(SecondaryMap<Value, Option<Value>>);
 
 impl Replacements {
     pub fn insert(&mut self, old: Value, new: Value) {

@@ -215,6 +215,12 @@ pub enum Trap {
     Requested,
     /// An index past the list of a `brx.idx`.
     BranchIndex,
+    /// An indirect call to what is no function of its signature.
+    FunctionAddress,
+    /// `alloca` has used up the stack.
+    StackOverflow,
+    /// Every remaining thread of the block waits for something that cannot happen.
+    StuckBarrier,
 }
 
 impl Op {

@@ -98,7 +98,7 @@ impl<'i> Inliner<'i> {
                 let b = Builder::new(function, block);
                 let start = if is_kernel { b.word(0) } else { b.value(Op::Address(Symbol::Frame), &[], Width::B32) };
                 let frame = b.add(start, u64::from(offset));
-                let copies = copy(function, callee, (block, &call, after), frame);
+                let copies = copy_callee(function, callee, (block, &call, after), frame);
                 pending.extend(copies.into_iter().map(|copy| (copy, offset + callee.frame_bytes)));
                 function.frame_bytes = function.frame_bytes.max(offset + callee.frame_bytes);
                 function.frame_align = function.frame_align.max(callee.frame_align);
@@ -111,7 +111,7 @@ impl<'i> Inliner<'i> {
 }
 
 /// Puts a copy of `callee` between the blocks before and after a call, and returns its blocks.
-fn copy(
+pub fn copy_callee(
     function: &mut Function,
     callee: &Function,
     (before, call, after): (Block, &InstData, Block),

@@ -9,9 +9,10 @@ mod simplify;
 mod spaces;
 
 pub use close_loops::close_loops;
-pub(crate) use extremes::relax_extremes;
+pub use extremes::relax_extremes;
+pub use inline::copy_callee;
 pub(crate) use inline::inline_calls;
 pub use promote::promote_variables;
-pub(crate) use reducible::make_reducible;
+pub use reducible::make_reducible;
 pub use simplify::{remove_dead_code, simplify};
-pub(crate) use spaces::infer_spaces;
+pub use spaces::infer_spaces;

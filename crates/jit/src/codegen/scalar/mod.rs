@@ -12,7 +12,7 @@ use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cranelift_entity::SecondaryMap;
 use cuvee_ptx::ir::{Scope, Special};
 use cuvee_ssa::analysis::Dominators;
-use cuvee_ssa::{self as ssa, Arithmetic, Edge, End, Float, InstData, Op, Symbol};
+use cuvee_ssa::{self as ssa, Arithmetic, Edge, End, Float, InstData, Op, Symbol, function_address};
 use smallvec::{SmallVec, smallvec};
 
 pub use arithmetic::{float_condition, integer_condition};
@@ -23,7 +23,6 @@ use super::batches::batches;
 use super::callouts::task_for;
 use super::values::{UNCHANGING, integer_type};
 use crate::runtime::{Arena, FIRST_RESULT_ROW, Task, WORD_CELL_BYTES};
-use crate::variables::function_address;
 
 pub type Values = SmallVec<[Value; 4]>;
 

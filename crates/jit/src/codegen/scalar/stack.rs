@@ -9,7 +9,7 @@ use std::mem::offset_of;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
-use cuvee_ssa::{self as ssa, InstData};
+use cuvee_ssa::{self as ssa, FIRST_FUNCTION_ADDRESS, FUNCTION_SPACING, InstData};
 use smallvec::smallvec;
 
 use super::Values;
@@ -17,7 +17,6 @@ use crate::codegen::Emitter;
 use crate::codegen::values::ALLOWED;
 use crate::plan::{Linkage, Point};
 use crate::runtime::{Arena, CALL_RECORD_BYTES, Cause};
-use crate::variables::{FIRST_FUNCTION_ADDRESS, FUNCTION_SPACING};
 
 const FRAME: usize = offset_of!(Arena, frame);
 const STACK_TOP: usize = offset_of!(Arena, stack_top);

@@ -1,0 +1,41 @@
+//! Rewrites the operations that SPIR-V lacks, or that the device does, in terms of those that `write` knows.
+
+use cuvee_ptx::KernelInfo;
+use cuvee_ssa::{Function, expand_arithmetic, passes, verify};
+
+use crate::{Module, Options, Refusal, Target};
+
+pub struct Context<'a> {
+    pub module: &'a Module,
+    pub info: &'a KernelInfo,
+    pub target: &'a Target,
+    pub options: Options,
+}
+
+enum Pass {
+    Plain(fn(&mut Function)),
+    /// It may refuse the kernel.
+    Lowering(fn(&mut Function, &Context<'_>) -> Result<(), Refusal>),
+}
+
+/// A pass may emit any operation that a later one lowers.
+const PASSES: &[(&str, Pass)] = &[
+    ("infer_spaces", Pass::Plain(passes::infer_spaces)),
+    ("expand_arithmetic", Pass::Plain(expand_arithmetic)),
+    ("simplify", Pass::Plain(passes::simplify)),
+];
+
+pub fn run(function: &mut Function, context: &Context<'_>) -> Result<(), Refusal> {
+    for (name, pass) in PASSES {
+        match pass {
+            Pass::Plain(run) => run(function),
+            Pass::Lowering(run) => run(function, context)?,
+        }
+        if context.options.passes.verify {
+            let broken =
+                |complaint| cuvee_ssa::Error::Broken { pass: name, function: function.name.clone(), complaint };
+            verify(function).map_err(broken)?;
+        }
+    }
+    Ok(())
+}
