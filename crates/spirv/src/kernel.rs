@@ -2,7 +2,7 @@
 
 use cuvee_ssa::FlatKernel;
 
-use crate::{Interface, Module, Target, lower};
+use crate::{Interface, Literals, Module, Target, lower};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -47,6 +47,7 @@ pub struct Shader {
 
 pub struct Kernel {
     flat: FlatKernel,
+    literals: Literals,
     uses_dynamic_shared: bool,
 }
 
@@ -56,9 +57,19 @@ impl Kernel {
         let kernel = module.ir.kernels.iter().find(|kernel| kernel.info.name == name);
         let kernel = kernel.ok_or_else(|| Refusal::NoSuchKernel(name.to_owned()))?;
         let mut flat = FlatKernel::build(&module.ir, kernel, options.passes)?;
+        let literals = Literals::new(module, &flat.function);
         let context = lower::Context { module, info: &kernel.info, target, options };
         lower::run(&mut flat.function, &context)?;
-        Ok(Self { flat, uses_dynamic_shared: kernel.info.features.contains(cuvee_ptx::Features::DYNAMIC_SHARED) })
+        Ok(Self {
+            flat,
+            literals,
+            uses_dynamic_shared: kernel.info.features.contains(cuvee_ptx::Features::DYNAMIC_SHARED),
+        })
+    }
+
+    /// What [`Fault::message`](crate::Fault::message) needs for this kernel's assertions.
+    pub fn literals(&self) -> &Literals {
+        &self.literals
     }
 
     /// The shape that a launch needs a shader for. Launches with nearly the same shared memory get the same one.

@@ -10,11 +10,13 @@ mod interface;
 mod kernel;
 mod lower;
 mod module;
+mod report;
 mod target;
 
 pub use interface::{Arguments, Field, Interface, MAX_PUSH_BYTES};
 pub use kernel::{BlockShape, Kernel, Options, Refusal, Shader};
 pub use module::Module;
+pub use report::{Fault, Literals, Printed, REPORT_BYTES, ReportReader};
 pub use target::{Capabilities, Target};
 
 /// The stack of a thread that translates.

@@ -3,7 +3,7 @@
 use cuvee_ptx::KernelInfo;
 use cuvee_ssa::{Function, expand_arithmetic, passes, verify};
 
-use crate::{Module, Options, Refusal, Target};
+use crate::{Module, Options, Refusal, Target, report};
 
 pub struct Context<'a> {
     pub module: &'a Module,
@@ -20,8 +20,11 @@ enum Pass {
 
 /// A pass may emit any operation that a later one lowers.
 const PASSES: &[(&str, Pass)] = &[
+    ("limit_loops", Pass::Lowering(report::limit_loops)),
+    ("lower_builtins", Pass::Lowering(report::lower_builtins)),
     ("infer_spaces", Pass::Plain(passes::infer_spaces)),
     ("expand_arithmetic", Pass::Plain(expand_arithmetic)),
+    ("lower_traps", Pass::Plain(report::lower_traps)),
     ("simplify", Pass::Plain(passes::simplify)),
 ];
 

@@ -221,6 +221,8 @@ pub enum Trap {
     StackOverflow,
     /// Every remaining thread of the block waits for something that cannot happen.
     StuckBarrier,
+    /// A loop has gone round as often as the user allows.
+    LoopLimit,
 }
 
 impl Op {
