@@ -67,6 +67,8 @@ pub struct Interface {
     /// Whether the pipeline must have full subgroups of the [target's width](crate::Target::subgroup_width). If not, the
     /// driver may choose.
     pub needs_subgroups: bool,
+    /// Whether it has the [descriptor sets of images](crate::images::Binding). It has no others.
+    pub uses_images: bool,
     pub arguments: Arguments,
     /// Those that the shader reads, each with its offset in the push constants.
     pub fields: Vec<(Field, u32)>,

@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod images;
 mod interface;
 mod kernel;
 mod lower;

@@ -45,6 +45,14 @@ bitflags::bitflags! {
         const DEVICE_CLOCK = 1 << 9;
         /// `shaderMaximalReconvergence`.
         const MAXIMAL_RECONVERGENCE = 1 << 10;
+
+        /// The device has [image handles](crate::images): arrays of descriptors that any thread may index, cube arrays,
+        /// `shaderImageGatherExtended` and `VK_KHR_format_feature_flags2`. Without them, every handle is a fault.
+        const IMAGE_HANDLES = 1 << 48;
+        /// `maintenance8`.
+        const COMPUTED_TEXEL_OFFSETS = 1 << 49;
+        /// Texels are read and written by their descriptor's format, whatever type the shader declares.
+        const UNTYPED_TEXELS = 1 << 50;
     }
 }
 

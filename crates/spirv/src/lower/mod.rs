@@ -1,5 +1,7 @@
 //! Rewrites the operations that SPIR-V lacks, or that the device does, in terms of those that `write` knows.
 
+mod image;
+
 use cuvee_ptx::KernelInfo;
 use cuvee_ssa::{Function, expand_arithmetic, passes, verify};
 
@@ -22,6 +24,7 @@ enum Pass {
 const PASSES: &[(&str, Pass)] = &[
     ("limit_loops", Pass::Lowering(report::limit_loops)),
     ("lower_builtins", Pass::Lowering(report::lower_builtins)),
+    ("lower_images", Pass::Lowering(image::lower_images)),
     ("infer_spaces", Pass::Plain(passes::infer_spaces)),
     ("expand_arithmetic", Pass::Plain(expand_arithmetic)),
     ("lower_traps", Pass::Plain(report::lower_traps)),

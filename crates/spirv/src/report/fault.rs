@@ -5,7 +5,7 @@
 
 use cuvee_ptx::Type;
 use cuvee_ptx::ir::{AtomicOp, Comparison, Ordering, Special};
-use cuvee_ssa::{Builder, End, Function, Op, Trap, Value, Values, Width, rewrite};
+use cuvee_ssa::{Builder, End, Function, ImageFault, Op, Trap, Value, Values, Width, rewrite};
 
 use super::layout::{ASSERTION, FAULT_BLOCK, FAULT_DETAILS, FAULT_KIND, FAULT_THREAD, FAULTED, FIRST_TRAP, word_at};
 use crate::Field;
@@ -13,7 +13,9 @@ use crate::Field;
 /// Every kind of trap. Its code in the buffer is its place here, counted from [`FIRST_TRAP`].
 pub(super) fn traps() -> impl Iterator<Item = Trap> {
     use Trap::*;
-    [Requested, BranchIndex, FunctionAddress, StackOverflow, StuckBarrier, LoopLimit].into_iter()
+    [Requested, BranchIndex, FunctionAddress, StackOverflow, StuckBarrier, LoopLimit]
+        .into_iter()
+        .chain(ImageFault::ALL.map(Image))
 }
 
 /// A new kind of trap goes into [`traps`] too.
@@ -25,6 +27,7 @@ pub(super) fn explain(trap: Trap, culprit: u64) -> String {
         Trap::StackOverflow => "stack overflow: `alloca` has used up the thread's stack".into(),
         Trap::StuckBarrier => "deadlock: every remaining thread of the block waits for what cannot happen".into(),
         Trap::LoopLimit => format!("a loop went round {culprit} times, and so reached CUVEE_LOOP_LIMIT"),
+        Trap::Image(fault) => crate::images::describe(fault, culprit),
     }
 }
 

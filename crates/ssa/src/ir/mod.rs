@@ -1,8 +1,10 @@
 //! Functions, blocks and values. A block has parameters where other forms of SSA have phi nodes.
 
+mod image;
 mod op;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
+pub use image::*;
 pub use op::*;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;

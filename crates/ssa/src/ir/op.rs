@@ -6,7 +6,7 @@ use cuvee_ptx::ir::{
 };
 use cuvee_ptx::{Space, Type, matrix};
 
-use super::Variable;
+use super::{BoundImage, ImageFault, Variable};
 
 /// Where nothing is said of the arguments and results, they are those of [`cuvee_ptx::ir::Op`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,6 +62,11 @@ pub enum Op {
     /// Its argument has 64 bits.
     StackRestore,
     Image(ImageOp, ImageForm),
+    /// These three are what the shader back end makes of `Image`.
+    BoundImage(BoundImage),
+    /// The word at an index in its table of images, and the number of words there.
+    ImageTable,
+    ImageTableLength,
     Sleep,
     Builtin(Builtin),
     /// Ends the launch with a fault. Its argument is the value to blame.
@@ -223,6 +228,7 @@ pub enum Trap {
     StuckBarrier,
     /// A loop has gone round as often as the user allows.
     LoopLimit,
+    Image(ImageFault),
 }
 
 impl Op {
@@ -243,6 +249,8 @@ impl Op {
             | Self::ToGeneric(_)
             | Self::FromGeneric(_)
             | Self::IsSpace(_)
+            | Self::ImageTable
+            | Self::ImageTableLength
             | Self::Input(_) => true,
             _ => false,
         }

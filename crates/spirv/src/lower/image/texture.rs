@@ -1,0 +1,133 @@
+//! `tex`, `tld4`, `txq` and `suq`. The `arguments` of each are those after the handle.
+
+use cuvee_ptx::Type;
+use cuvee_ptx::ir::{Comparison, Geometry, ImageForm, ImageOp, ImageQuery};
+use cuvee_ssa::{Builder, Float, Function, TexelAccess, TexelNumber, Unary, Value, Values, Width};
+
+use super::handle::{Handle, bits};
+use crate::images::{SamplerEntry, Traits, VIEW_BITS, ViewEntry};
+
+const LAYER: usize = 0;
+const COORDINATES: usize = 1;
+const OFFSET: usize = 4;
+/// The level, or the derivatives along x.
+const DETAIL: usize = 7;
+const ALONG_Y: usize = 10;
+
+/// The texel offset along each axis, or nothing if all are 0.
+pub fn offset<'a>(function: &Function, geometry: Geometry, arguments: &'a [Value]) -> &'a [Value] {
+    let offset = &arguments[OFFSET..][..geometry.axes.into()];
+    if offset.iter().all(|&value| function.as_constant(value) == Some(0)) { &[] } else { offset }
+}
+
+/// Whether Vulkan allows the instruction a sampler whose coordinates count texels.
+pub fn suits_any_sampler(op: ImageOp, geometry: Geometry, offset: &[Value]) -> bool {
+    op == ImageOp::Sample && geometry.axes < 3 && !geometry.layered && offset.is_empty()
+}
+
+pub fn sample(handle: &Handle<'_, '_>, op: ImageOp, form: ImageForm, arguments: &[Value]) -> Values {
+    let (b, geometry) = (handle.b, form.geometry);
+    let offset = offset(&b.function(), geometry, arguments);
+    let is_plain = suits_any_sampler(op, geometry, offset);
+    // Any other takes the sampler's normalised twin, and scales what counts texels. A direction has no scale.
+    let along_axes = |first: usize| {
+        (0..).zip(&arguments[first..][..geometry.axes.into()]).map(move |(axis, &value)| {
+            if is_plain || geometry.cube {
+                return value;
+            }
+            let scaled = b.float(Float::Mul, &[value, handle.word(ViewEntry::SCALE + axis)]);
+            b.select(counts_texels(handle), scaled, value)
+        })
+    };
+    let mut all = vec![if is_plain { handle.sampler_slot } else { b.shr(handle.sampler, u64::from(VIEW_BITS), false) }];
+    all.extend(along_axes(COORDINATES));
+    if geometry.layered {
+        all.push(b.unary(Unary::IntegerToFloat { signed: false }, arguments[LAYER], Width::B32));
+    }
+    let access = match op {
+        ImageOp::Gather(component) => TexelAccess::Gather(component),
+        ImageOp::SampleByGradient => {
+            all.extend(along_axes(DETAIL).chain(along_axes(ALONG_Y)));
+            TexelAccess::SampleByGradient
+        }
+        _ => {
+            all.push(arguments[DETAIL]);
+            TexelAccess::Sample
+        }
+    };
+    all.extend(offset.iter().map(|&value| kept_offset(b, value)));
+    handle.access(access, number(form.texel), &all)
+}
+
+/// Vulkan leaves a fetch beyond the edge undefined, where NVIDIA's driver clamps it.
+pub fn fetch(handle: &Handle<'_, '_>, form: ImageForm, arguments: &[Value]) -> Values {
+    let b = handle.b;
+    let below = |value, count| b.extreme(false, false, value, b.sub(count, 1));
+    let level = if form.has_level { below(arguments[DETAIL], handle.word(ViewEntry::LEVELS)) } else { b.word(0) };
+    let coordinate = |axis: usize| {
+        // No image is so large that this limit matters, and with it the offset cannot wrap round.
+        let at = b.extreme(true, true, b.extreme(false, true, arguments[COORDINATES + axis], 1 << 30), 3 << 30);
+        let at = match b.as_constant(arguments[OFFSET + axis]) {
+            Some(0) => arguments[COORDINATES + axis],
+            _ => b.add(at, kept_offset(b, arguments[OFFSET + axis])),
+        };
+        below(b.extreme(true, true, at, 0), extent(handle, axis as u32, level))
+    };
+    let mut all: Vec<_> = (0..form.geometry.axes.into()).map(coordinate).collect();
+    if form.geometry.layered {
+        all.push(below(arguments[LAYER], handle.word(ViewEntry::SIZE + 2)));
+    }
+    all.push(level);
+    handle.access(TexelAccess::Fetch, number(form.texel), &all)
+}
+
+pub fn query(handle: &Handle<'_, '_>, query: ImageQuery, level: Value) -> Value {
+    let b = handle.b;
+    let (zero, one) = (b.word(0), b.word(1));
+    let at_level = |axis: u8| {
+        let exists = b.compare(level, Comparison::Lt, handle.word(ViewEntry::LEVELS));
+        b.select(exists, extent(handle, axis.into(), level), zero)
+    };
+    match query {
+        ImageQuery::Extent(2) => b.select(handle.has(Traits::VOLUME), at_level(2), one),
+        ImageQuery::Extent(axis) => at_level(axis),
+        ImageQuery::Layers => {
+            let is_layered = handle.has(Traits::LINES | Traits::PLANES | Traits::CUBES);
+            b.select(is_layered, handle.word(ViewEntry::SIZE + 2), zero)
+        }
+        ImageQuery::Levels => handle.word(ViewEntry::LEVELS),
+        ImageQuery::NormalizedCoordinates => {
+            b.resize(b.and(handle.has(Traits::TEXTURE), b.not(counts_texels(handle))), Width::B32, false)
+        }
+        ImageQuery::FilterMode => b.field(handle.sampler, SamplerEntry::LINEAR_SHIFT, 1, false),
+        ImageQuery::AddressMode(axis) => {
+            let shift = SamplerEntry::MODES_SHIFT + u32::from(axis) * SamplerEntry::MODE_BITS;
+            b.field(handle.sampler, shift, SamplerEntry::MODE_BITS, false)
+        }
+    }
+}
+
+fn extent(handle: &Handle<'_, '_>, axis: u32, level: Value) -> Value {
+    let b = handle.b;
+    b.extreme(true, false, b.shr(handle.word(ViewEntry::SIZE + axis), level, false), 1)
+}
+
+fn counts_texels(handle: &Handle<'_, '_>) -> Value {
+    handle.b.compare(handle.b.and(handle.sampler, bits(Traits::UNNORMALIZED)), Comparison::Ne, 0)
+}
+
+/// NVIDIA's hardware keeps four bits of an offset, and every Vulkan device takes that many.
+fn kept_offset(b: &Builder<'_>, offset: Value) -> Value {
+    match b.as_constant(offset) {
+        Some(bits) => b.word(((bits as i32) << 28 >> 28) as u64),
+        None => b.field(offset, 0, 4, true),
+    }
+}
+
+fn number(texel: Type) -> TexelNumber {
+    match texel {
+        Type::U32 => TexelNumber::Unsigned,
+        Type::S32 => TexelNumber::Signed,
+        _ => TexelNumber::Float,
+    }
+}
