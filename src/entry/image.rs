@@ -1,14 +1,17 @@
 //! The commands of images, views and samplers, and those of `VK_NVX_image_view_handle`.
 
-use ash::vk;
+use ash::vk::{self, Handle};
 
 use super::{Failure, ours_or_drivers, with_device};
 use crate::{
     chain::{Valid, array},
     device::Device,
-    error::{Error, Result},
+    error::{Context, Error, Result},
     profile::Side,
-    side::cuda::Images,
+    side::{
+        cuda::Images,
+        handles::{Handles, Purpose},
+    },
 };
 
 /// Headers newer than ash's bring this command.
@@ -61,7 +64,7 @@ pub unsafe extern "system" fn destroy_image(
 ) {
     // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
-        with_images(handle, |device, images| {
+        with_handles(handle, |device, images| {
             images.remove_image(image);
             device.next.core.destroy_image(image, allocator.as_ref());
         });
@@ -76,7 +79,7 @@ pub unsafe extern "system" fn bind_image_memory(
 ) -> vk::Result {
     // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
-        with_images(handle, |device, images| {
+        with_handles(handle, |device, images| {
             let result = (device.next.core.fp_v1_0().bind_image_memory)(handle, image, memory, offset);
             on_success(result, || images.note_binding(image, memory, offset))
         })
@@ -90,7 +93,7 @@ pub unsafe extern "system" fn bind_image_memory2(
 ) -> vk::Result {
     // SAFETY: VUID-vkBindImageMemory2-pBindInfos-parameter, and the driver gets the program's own call.
     unsafe {
-        with_images(handle, |device, images| {
+        with_handles(handle, |device, images| {
             on_success((device.next.core.fp_v1_1().bind_image_memory2)(handle, count, infos), || {
                 array(infos, count).iter().for_each(|it| images.note_binding(it.image, it.memory, it.memory_offset));
             })
@@ -106,7 +109,7 @@ pub unsafe extern "system" fn create_image_view(
 ) -> vk::Result {
     // SAFETY: VUID-vkCreateImageView-pCreateInfo-parameter, and on success the driver has written the handle.
     unsafe {
-        with_images(handle, |device, images| {
+        with_handles(handle, |device, images| {
             let result = (device.next.core.fp_v1_0().create_image_view)(handle, info, allocator, out);
             on_success(result, || images.add_view(*out, Valid::new(info)))
         })
@@ -120,7 +123,7 @@ pub unsafe extern "system" fn destroy_image_view(
 ) {
     // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
-        with_images(handle, |device, images| {
+        with_handles(handle, |device, images| {
             images.remove_view(view);
             device.next.core.destroy_image_view(view, allocator.as_ref());
         });
@@ -135,7 +138,7 @@ pub unsafe extern "system" fn create_sampler(
 ) -> vk::Result {
     // SAFETY: VUID-vkCreateSampler-pCreateInfo-parameter, and on success the driver has written the handle.
     unsafe {
-        with_images(handle, |device, images| {
+        with_handles(handle, |device, images| {
             let result = (device.next.core.fp_v1_0().create_sampler)(handle, info, allocator, out);
             on_success(result, || images.add_sampler(*out, Valid::new(info)))
         })
@@ -149,7 +152,7 @@ pub unsafe extern "system" fn destroy_sampler(
 ) {
     // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
-        with_images(handle, |device, images| {
+        with_handles(handle, |device, images| {
             images.remove_sampler(sampler);
             device.next.core.destroy_sampler(sampler, allocator.as_ref());
         });
@@ -185,7 +188,8 @@ pub unsafe extern "system" fn get_handle64(handle: vk::Device, info: *const vk::
 
 /// The commands have no result, so 0 stands for failure.
 fn own_handle(device: &Device, info: &vk::ImageViewHandleInfoNVX) -> u64 {
-    let handle = images(device).and_then(|images| images.handle(info));
+    let handle = handles(device).and_then(|handles| handles.handle(info.image_view, Purpose::of(info)?));
+    let handle = handle.context(format_args!("image view {:#x} can have no handle", info.image_view.as_raw()));
     handle.inspect_err(|error| device.messengers.report(error)).unwrap_or(0).into()
 }
 
@@ -197,9 +201,13 @@ pub unsafe extern "system" fn get_address(
     // SAFETY: VUID-vkGetImageViewAddressNVX-pProperties-parameter, and the type is the command's.
     unsafe {
         let ours = |device: &Device| {
-            let span = images(device).and_then(|images| images.address(view));
+            let span = handles(device).and_then(|handles| handles.address(view));
+            let span = span.context(format_args!("image view {:#x} has no address", view.as_raw()));
             ((*out).device_address, (*out).size) = span.clone().unwrap_or_default();
-            span.map_or_else(|error| device.messengers.fail(&error), |_| vk::Result::SUCCESS)
+            span.map_or_else(
+                |error| device.messengers.fail(&error.with_code(vk::Result::ERROR_UNKNOWN)),
+                |_| vk::Result::SUCCESS,
+            )
         };
         let drivers = |get: vk::PFN_vkGetImageViewAddressNVX| get(handle, view, out);
         ours_or_drivers((handle, c"vkGetImageViewAddressNVX"), makes_handles, ours, drivers)
@@ -210,8 +218,9 @@ pub fn makes_handles(device: &Device) -> bool {
     device.profile().image_handles == Some(Side::Cuda)
 }
 
-fn images(device: &Device) -> Result<&Images> {
-    device.images.as_ref().ok_or_else(|| Error::new(vk::Result::ERROR_UNKNOWN, "the device shares no images"))
+fn handles(device: &Device) -> Result<&dyn Handles> {
+    let handles = device.images.as_ref().map(|images| images as &dyn Handles);
+    handles.ok_or_else(|| Error::new(vk::Result::ERROR_UNKNOWN, "the device shares no images"))
 }
 
 fn on_success(result: vk::Result, note: impl FnOnce()) -> vk::Result {
@@ -226,4 +235,11 @@ fn on_success(result: vk::Result, note: impl FnOnce()) -> vk::Result {
 unsafe fn with_images<T: Failure>(handle: vk::Device, body: impl FnOnce(&Device, &Images) -> T) -> T {
     // SAFETY: the caller vouches for the device.
     unsafe { with_device(handle, |device| device.images.as_ref().map_or(T::FAILED, |images| body(device, images))) }
+}
+
+/// # Safety
+/// The device must not be destroyed during the call.
+unsafe fn with_handles<T: Failure>(handle: vk::Device, body: impl FnOnce(&Device, &dyn Handles) -> T) -> T {
+    // SAFETY: the caller vouches for the device.
+    unsafe { with_device(handle, |device| handles(device).map_or(T::FAILED, |handles| body(device, handles))) }
 }

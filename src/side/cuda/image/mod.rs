@@ -11,7 +11,7 @@ mod view;
 
 use std::sync::Arc;
 
-use ash::vk::{self, Handle};
+use ash::vk;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -24,7 +24,8 @@ use self::{
 use super::CudaSide;
 use crate::{
     chain::Valid,
-    error::{Context, Error, Result},
+    error::{Error, Result},
+    side::handles::{Handles, Purpose},
 };
 
 const OF_A_SWAPCHAIN: &str = "it belongs to a swapchain";
@@ -61,23 +62,39 @@ impl Images {
         self.state.lock().images.get(&handle).is_some_and(|image| image.fitness.is_exportable)
     }
 
-    pub fn note_binding(&self, image: vk::Image, memory: vk::DeviceMemory, offset: u64) {
+    fn view(&self, handle: vk::ImageView) -> Result<Arc<View>> {
+        // Only a swapchain's images come from anywhere but `vkCreateImage`.
+        let unknown = || Error::refused(format!("it is destroyed, or its image cannot be shared: {OF_A_SWAPCHAIN}"));
+        self.state.lock().views.get(&handle).cloned().ok_or_else(unknown)
+    }
+
+    fn dispose(&self, things: Vec<impl Send + 'static>) {
+        if !things.is_empty()
+            && let Ok(session) = self.side.session()
+        {
+            session.dispose(things);
+        }
+    }
+}
+
+impl Handles for Images {
+    fn note_binding(&self, image: vk::Image, memory: vk::DeviceMemory, offset: u64) {
         self.state.lock().images.get(&image).inspect(|image| image.bind(memory, offset));
     }
 
-    pub fn remove_image(&self, handle: vk::Image) {
+    fn remove_image(&self, handle: vk::Image) {
         let image = self.state.lock().images.remove(&handle);
         image.inspect(|image| self.dispose(image.take_arrays()));
     }
 
-    pub fn add_view(&self, handle: vk::ImageView, info: Valid<vk::ImageViewCreateInfo>) {
+    fn add_view(&self, handle: vk::ImageView, info: Valid<vk::ImageViewCreateInfo>) {
         let mut state = self.state.lock();
         if let Some(image) = state.images.get(&info.image).cloned() {
             state.views.insert(handle, Arc::new(View::new(image, info)));
         }
     }
 
-    pub fn remove_view(&self, handle: vk::ImageView) {
+    fn remove_view(&self, handle: vk::ImageView) {
         let mut state = self.state.lock();
         let Some(view) = state.views.remove(&handle) else { return };
         let objects = std::mem::take(&mut *view.objects.lock());
@@ -92,12 +109,12 @@ impl Images {
         self.dispose(objects.into_values().map(|object| object.cuda).collect());
     }
 
-    pub fn add_sampler(&self, handle: vk::Sampler, info: Valid<vk::SamplerCreateInfo>) {
+    fn add_sampler(&self, handle: vk::Sampler, info: Valid<vk::SamplerCreateInfo>) {
         let sampler = Sampler { sampling: Sampling::new(info), views: FxHashSet::default() };
         self.state.lock().samplers.insert(handle, sampler);
     }
 
-    pub fn remove_sampler(&self, handle: vk::Sampler) {
+    fn remove_sampler(&self, handle: vk::Sampler) {
         let mut state = self.state.lock();
         let Some(sampler) = state.samplers.remove(&handle) else { return };
         let views = sampler.views.iter().filter_map(|view| state.views.get(view));
@@ -107,26 +124,15 @@ impl Images {
         self.dispose(objects);
     }
 
-    /// The same for as long as the view and the sampler live, and never 0.
-    pub fn handle(&self, info: &vk::ImageViewHandleInfoNVX) -> Result<u32> {
-        self.find_handle(info).context(format_args!("image view {:#x} can have no handle", info.image_view.as_raw()))
-    }
-
-    fn find_handle(&self, info: &vk::ImageViewHandleInfoNVX) -> Result<u32> {
-        let view = self.view(info.image_view)?;
-        let (used, sampling) = match info.descriptor_type {
-            vk::DescriptorType::STORAGE_IMAGE => (Use::Surface, Sampling::NEAREST),
-            vk::DescriptorType::SAMPLED_IMAGE => (Use::Texture(vk::Sampler::null()), Sampling::NEAREST),
-            vk::DescriptorType::COMBINED_IMAGE_SAMPLER => {
+    fn handle(&self, handle: vk::ImageView, purpose: Purpose) -> Result<u32> {
+        let view = self.view(handle)?;
+        let (used, sampling) = match purpose {
+            Purpose::Surface => (Use::Surface, Sampling::NEAREST),
+            Purpose::Fetches => (Use::Texture(vk::Sampler::null()), Sampling::NEAREST),
+            Purpose::Sampling(sampler) => {
                 let state = self.state.lock();
-                let sampler =
-                    state.samplers.get(&info.sampler).ok_or_else(|| Error::refused("no live sampler was passed"))?;
-                (Use::Texture(info.sampler), sampler.sampling.clone()?)
-            }
-            other => {
-                return Err(Error::refused(format!(
-                    "the descriptor type is {other:?}, not SAMPLED_IMAGE, STORAGE_IMAGE or COMBINED_IMAGE_SAMPLER"
-                )));
+                let known = state.samplers.get(&sampler).ok_or_else(|| Error::refused("no live sampler was passed"))?;
+                (Use::Texture(sampler), known.sampling.clone()?)
             }
         };
         if let Some(object) = view.objects.lock().get(&used) {
@@ -137,30 +143,12 @@ impl Images {
         if let Use::Texture(sampler) = used
             && let Some(sampler) = self.state.lock().samplers.get_mut(&sampler)
         {
-            sampler.views.insert(info.image_view);
+            sampler.views.insert(handle);
         }
         Ok(view.objects.lock().entry(used).or_insert(object).cuda.handle())
     }
 
-    /// Where kernels find a view's bytes, and how many there are.
-    pub fn address(&self, handle: vk::ImageView) -> Result<(u64, u64)> {
-        let address = self.view(handle).and_then(|view| view.address(&self.side));
-        address
-            .context(format_args!("image view {:#x} has no address", handle.as_raw()))
-            .map_err(|error| error.with_code(vk::Result::ERROR_UNKNOWN))
-    }
-
-    fn view(&self, handle: vk::ImageView) -> Result<Arc<View>> {
-        // Only a swapchain's images come from anywhere but `vkCreateImage`.
-        let unknown = || Error::refused(format!("it is destroyed, or its image cannot be shared: {OF_A_SWAPCHAIN}"));
-        self.state.lock().views.get(&handle).cloned().ok_or_else(unknown)
-    }
-
-    fn dispose(&self, things: Vec<impl Send + 'static>) {
-        if !things.is_empty()
-            && let Ok(session) = self.side.session()
-        {
-            session.dispose(things);
-        }
+    fn address(&self, handle: vk::ImageView) -> Result<(u64, u64)> {
+        self.view(handle)?.address(&self.side)
     }
 }
