@@ -16,7 +16,7 @@ use cranelift_module::{FuncId, Module, ModuleError, ModuleReloc, default_libcall
 use super::{Unit, region};
 use crate::CompileError;
 use crate::plan::{self, EXITED, Point, Wait};
-use crate::runtime::{Arena, Callout, Exchange, RegionCode, Step, callout};
+use crate::runtime::{Arena, Callout, Exchange, RegionCode, Step, WarpRun, callout};
 
 /// A further thread is worth starting for this many instructions.
 const INSTRUCTIONS_PER_THREAD: usize = 1000;
@@ -52,6 +52,8 @@ struct Compiled {
 }
 
 struct CompiledRegion {
+    point: Point,
+    is_warp_run: bool,
     code: Compiled,
     #[expect(clippy::vec_box, reason = "the code holds their addresses")]
     callouts: Vec<Box<Callout>>,
@@ -141,7 +143,8 @@ impl Code {
         plan.indirect_targets.iter().for_each(|id| indirect_entries[*id] = plan.functions[id].first_point);
         let (regions, trampoline) = (compile_regions(unit, &indirect_entries, &*isa)?, trampoline(&*isa)?);
 
-        let exited = Step { code: no_code, in_vectors: false, wait: Wait::Exited, exchange: None, line: 0, next: None };
+        let (exchange, warp_run, next) = (None, None, None);
+        let exited = Step { code: no_code, in_vectors: false, wait: Wait::Exited, exchange, warp_run, line: 0, next };
         let mut code = Self {
             memory: None,
             steps: vec![exited],
@@ -153,28 +156,26 @@ impl Code {
         let addresses = link(memory, [&trampoline].into_iter().chain(regions.iter().map(|region| &region.code)))?;
         code.trampoline = addresses[0] as u64;
         let mut exchanges = HashMap::new();
-        for ((point, region), &address) in (1..).zip(regions).zip(&addresses[1..]) {
-            let (wait, line) = plan.wait(point);
-            let form = if let Wait::Matrix(form) = wait { Some(form) } else { None };
-            let exchange =
-                form.map(|form| exchanges.entry(form).or_insert_with(|| Arc::new(Exchange::new(form))).clone());
+        for (region, &address) in regions.into_iter().zip(&addresses[1..]) {
             // SAFETY: `region::build` gave the function this signature, in the host's calling convention.
             let entry = unsafe { std::mem::transmute::<*const u8, RegionCode>(address) };
-            code.steps.push(Step {
-                code: entry,
-                in_vectors: region.in_vectors,
-                wait,
-                exchange,
-                line,
-                next: region.only_exit,
-            });
+            if region.is_warp_run {
+                code.steps[region.point as usize].warp_run = region.only_exit.map(|end| WarpRun { code: entry, end });
+            } else {
+                let (wait, line) = plan.wait(region.point);
+                let form = if let Wait::Matrix(form) = wait { Some(form) } else { None };
+                let exchange =
+                    form.map(|form| exchanges.entry(form).or_insert_with(|| Arc::new(Exchange::new(form))).clone());
+                let (in_vectors, next) = (region.in_vectors, region.only_exit);
+                code.steps.push(Step { code: entry, in_vectors, wait, exchange, warp_run: None, line, next });
+            }
             code.callouts.extend(region.callouts);
         }
         Ok(code)
     }
 }
 
-/// Returns the regions in the order of their points.
+/// Returns the regions in the order of their points, each followed by its run of warp instructions if it has one.
 fn compile_regions(
     unit: Unit<'_>,
     indirect_entries: &[Point],
@@ -188,18 +189,21 @@ fn compile_regions(
             if point > unit.plan.points.len() {
                 return Ok(done);
             }
-            let region = unit.plan.region(point as Point);
-            if cfg!(debug_assertions) {
-                cuvee_ssa::verify(&region.function).map_err(internal)?;
+            let point = point as Point;
+            for region in [unit.plan.region(point)].into_iter().chain(unit.plan.warp_run(point)) {
+                if cfg!(debug_assertions) {
+                    cuvee_ssa::verify(&region.function).map_err(internal)?;
+                }
+                let lockstep = plan::lockstep(unit.plan, &region, unit.vectors);
+                context.clear();
+                context.func.signature = signature(isa.default_call_conv(), 4);
+                let builder = FunctionBuilder::new(&mut context.func, &mut scratch);
+                let source = (&region, lockstep.as_ref());
+                let callouts = region::build(builder, (unit, indirect_entries), source, isa.frontend_config());
+                let (code, only_exit) = (compile(isa, &mut context)?, region.only_exit);
+                let (in_vectors, is_warp_run) = (lockstep.is_some(), !region.warp_steps.is_empty());
+                done.push(CompiledRegion { point, is_warp_run, code, callouts, only_exit, in_vectors });
             }
-            let lockstep = plan::lockstep(unit.plan, &region, unit.vectors);
-            context.clear();
-            context.func.signature = signature(isa.default_call_conv(), 4);
-            let builder = FunctionBuilder::new(&mut context.func, &mut scratch);
-            let callouts =
-                region::build(builder, (unit, indirect_entries), (&region, lockstep.as_ref()), isa.frontend_config());
-            let (code, only_exit) = (compile(isa, &mut context)?, region.only_exit);
-            done.push((point, CompiledRegion { code, callouts, only_exit, in_vectors: lockstep.is_some() }));
         }
     };
     let instructions: usize = unit.plan.functions.values().map(|own| own.function.insts.len()).sum();
@@ -217,6 +221,6 @@ fn compile_regions(
             .collect()
     });
     let mut regions: Vec<_> = parts?.into_iter().flatten().collect();
-    regions.sort_unstable_by_key(|(index, _)| *index);
-    Ok(regions.into_iter().map(|(_, region)| region).collect())
+    regions.sort_unstable_by_key(|region| (region.point, region.is_warp_run));
+    Ok(regions)
 }

@@ -12,7 +12,7 @@ use cuvee_ssa::analysis::{Lockstep, floats, reachable_blocks};
 
 use super::{Emitter, Unit, vector};
 use crate::plan::{Point, Region};
-use crate::runtime::{Arena, Callout, LANES};
+use crate::runtime::{Arena, Callout, LANES, WARP_SIZE};
 
 /// Builds a [`RegionCode`](crate::runtime::RegionCode), and returns the callouts that it points to.
 #[expect(clippy::vec_box, reason = "the code holds their addresses")]
@@ -50,13 +50,23 @@ pub fn build<'a>(
         checked_accesses: [region.point as usize * 11; 6],
         callouts: Vec::new(),
     };
-    match lockstep {
-        Some(lockstep) => vector::body(&mut emitter, lockstep, masks, next_thread),
-        None => emitter.scalar_body(next_thread),
-    }
+    let threads_at_once = match lockstep {
+        Some(lockstep) if region.warp_steps.is_empty() => {
+            vector::body(&mut emitter, lockstep, masks, next_thread);
+            LANES
+        }
+        Some(lockstep) => {
+            vector::warp_run(&mut emitter, lockstep, masks, next_thread);
+            WARP_SIZE
+        }
+        None => {
+            emitter.scalar_body(next_thread);
+            1
+        }
+    };
 
     emitter.continue_in(next_thread);
-    let next = emitter.ins().iadd_imm_u(thread, if lockstep.is_some() { LANES as i64 } else { 1 });
+    let next = emitter.ins().iadd_imm_u(thread, threads_at_once as i64);
     let more = emitter.ins().icmp(IntCC::UnsignedLessThan, next, end);
     emitter.ins().brif(more, each_thread, &[next.into()], done, &[]);
 

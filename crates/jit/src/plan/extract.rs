@@ -10,7 +10,7 @@ use cuvee_ssa::{Block, Builder, Edge, End, Function, InstData, Op, Value, Values
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::stops::{Start, suspends};
-use super::{EXITED, FunctionPlan, Plan, Point, cells};
+use super::{EXITED, FunctionPlan, Plan, Point, WarpStep, cells};
 use crate::runtime::Arena;
 
 const NEXT: u64 = offset_of!(Arena, next) as u64;
@@ -26,6 +26,8 @@ pub struct Region {
     pub is_kernel: bool,
     /// What the function's [`Op::Intrinsic`]s stand for.
     pub linkages: Vec<Linkage>,
+    /// What they stand for instead in a [run of warp instructions](Plan::warp_run). Any other region has none.
+    pub warp_steps: Vec<WarpStep>,
     /// Where all threads go after it, if that is known. Otherwise it leaves each one's point in [`Arena::next`].
     pub only_exit: Option<Point>,
     /// How the values in some of the cells that it reads are expected to vary.
@@ -69,25 +71,10 @@ impl Plan {
     pub fn region(&self, point: Point) -> Region {
         let (id, index) = self.points[point as usize - 1];
         let own = &self.functions[&id];
-        let (source, nodes) = (&own.function, &own.regions[index]);
-        let mut function = Function::new(source.name.clone(), source.line, source.folds);
-        function.frame_bytes = source.frame_bytes;
+        let (mut function, nodes) = (own.empty_function(), &own.regions[index]);
         let b = &Builder::new(&mut function, Function::ENTRY);
-        let mut extractor = Extractor {
-            b,
-            plan: self,
-            id,
-            own,
-            source,
-            head: nodes[0],
-            blocks: nodes.iter().map(|&node| (node, b.add_block())).collect(),
-            values: FxHashMap::default(),
-            defined: nodes.iter().flat_map(|&node| own.flow.definitions(source, node)).collect(),
-            variables: FxHashMap::default(),
-            exits: Vec::new(),
-            linkages: Vec::new(),
-            expected: FxHashMap::default(),
-        };
+        let mut extractor = Extractor::new(b, self, id, nodes);
+        extractor.blocks = nodes.iter().map(|&node| (node, b.add_block())).collect();
         extractor.enter(&own.liveness.live[index]);
         nodes.iter().for_each(|&node| extractor.copy(node));
 
@@ -106,11 +93,42 @@ impl Plan {
         }
         passes::close_loops(&mut function);
         let only_exit = only_exit.map(|point| point as Point);
-        Region { function, point, is_kernel: id == self.kernel, linkages, only_exit, expected }
+        Region { function, point, is_kernel: id == self.kernel, linkages, warp_steps: Vec::new(), only_exit, expected }
+    }
+
+    /// The run of warp instructions that starts with the one before a point, if one does. It has a single block.
+    pub fn warp_run(&self, point: Point) -> Option<Region> {
+        let (id, index) = self.points[point as usize - 1];
+        let own = &self.functions[&id];
+        let first = own.regions[index][0];
+        let warp_steps = own.warp_runs.get(&first)?.clone();
+        let (mut function, nodes) = (own.empty_function(), Vec::from_iter(first..first + warp_steps.len()));
+        let b = &Builder::new(&mut function, Function::ENTRY);
+        Extractor::new(b, self, id, &nodes).copy_warp_run(&nodes);
+        passes::remove_dead_code(&mut function);
+        let (linkages, expected, only_exit) =
+            (Vec::new(), FxHashMap::default(), Some(point + nodes.len() as Point - 1));
+        Some(Region { function, point, is_kernel: id == self.kernel, linkages, warp_steps, only_exit, expected })
     }
 }
 
-impl Extractor<'_, '_> {
+impl FunctionPlan {
+    fn empty_function(&self) -> Function {
+        let mut function = Function::new(self.function.name.clone(), self.function.line, self.function.folds);
+        function.frame_bytes = self.function.frame_bytes;
+        function
+    }
+}
+
+impl<'e, 'f> Extractor<'e, 'f> {
+    fn new(b: &'e Builder<'f>, plan: &'e Plan, id: FunctionId, nodes: &[usize]) -> Self {
+        let own = &plan.functions[&id];
+        let defined = nodes.iter().flat_map(|&node| own.flow.definitions(&own.function, node)).collect();
+        let (blocks, values, variables, exits, linkages, expected) = Default::default();
+        let (source, head) = (&own.function, nodes[0]);
+        Self { b, plan, id, own, source, head, blocks, values, defined, variables, exits, linkages, expected }
+    }
+
     fn linkage(&mut self, linkage: Linkage, arguments: &[Value], results: &[Width]) -> Values {
         self.linkages.push(linkage);
         self.b.emit(Op::Intrinsic(self.linkages.len() as u32 - 1), arguments, results)
@@ -217,11 +235,7 @@ impl Extractor<'_, '_> {
             if suspends(&inst.op) {
                 return self.suspend(inst, self.own.flow.nodes[node].targets[0]);
             }
-            if !inst.results.first().is_some_and(|&result| self.own.liveness.recomputed.contains(result)) {
-                let widths: Vec<_> = inst.results.iter().map(|&result| source.width(result)).collect();
-                let copies = b.emit(inst.op, &self.arguments(&inst.arguments), &widths);
-                inst.results.iter().zip(copies).for_each(|(&result, copy)| self.define(result, copy));
-            }
+            self.copy_inst(inst);
         }
         let mut end = source.blocks[block].end.clone();
         end.replace_uses(|value| self.value(value));
@@ -236,6 +250,45 @@ impl Extractor<'_, '_> {
                 b.block.set(self.blocks[&node]);
                 b.end(end);
             }
+        }
+    }
+
+    fn copy_inst(&mut self, inst: &InstData) {
+        if !inst.results.first().is_some_and(|&result| self.own.liveness.recomputed.contains(result)) {
+            let arguments = self.arguments(&inst.arguments);
+            self.emit_for(inst, inst.op, &arguments);
+        }
+    }
+
+    /// Adds an instruction whose results stand for those of `inst`.
+    fn emit_for(&mut self, inst: &InstData, op: Op, arguments: &[Value]) {
+        let widths: Vec<_> = inst.results.iter().map(|&result| self.source.width(result)).collect();
+        let copies = self.b.emit(op, arguments, &widths);
+        inst.results.iter().zip(copies).for_each(|(&result, copy)| self.define(result, copy));
+    }
+
+    /// Takes threads from where they wait at the first instruction of a run, to where the last one is complete.
+    /// `nodes` are those that follow each.
+    fn copy_warp_run(&mut self, nodes: &[usize]) {
+        let (own, source) = (self.own, self.source);
+        for (step, &node) in (0..).zip(nodes) {
+            let Start::After(inst) = own.flow.nodes[node].start else { unreachable!("a run is of stops") };
+            let inst = &source.insts[inst];
+            let (value, members) = (inst.arguments[0], inst.arguments[inst.arguments.len() - 1]);
+            if step == 0 && source.as_constant(members).is_none() {
+                let copy = self.input(MEMBERS, members);
+                self.define(members, copy);
+            }
+            let value = if step == 0 { self.input(VALUE, value) } else { self.value(value) };
+            let members = self.value(members);
+            self.emit_for(inst, Op::Intrinsic(step), &[value, members]);
+            if nodes.last() == Some(&node) {
+                let mut outputs = self.changed_cells(own.heads[node].expect("a stop leads to a head"), &[]);
+                outputs.extend(RESULTS.into_iter().zip(self.arguments(&inst.results)));
+                return self.write(outputs);
+            }
+            let between = source.insts_of(own.flow.nodes[node].block).filter(|inst| !suspends(&inst.op));
+            between.for_each(|inst| self.copy_inst(inst));
         }
     }
 
@@ -301,10 +354,14 @@ impl Extractor<'_, '_> {
         self.leave(outputs, next);
     }
 
-    /// The writes come last and together, so that vector code tests its mask once for all of them.
     fn leave(&mut self, outputs: Vec<(u64, Value)>, next: Value) {
+        self.write(outputs);
+        self.exits.push((self.b.block.get(), next));
+    }
+
+    /// The writes come last and together, so that vector code tests its mask once for all of them.
+    fn write(&self, outputs: Vec<(u64, Value)>) {
         let outputs: Vec<_> = outputs.into_iter().map(|(cell, value)| (cell, self.widened(value))).collect();
         outputs.into_iter().for_each(|(cell, value)| _ = self.b.emit(Op::Output(cell), &[value], &[]));
-        self.exits.push((self.b.block.get(), next));
     }
 }

@@ -12,6 +12,7 @@ mod heads;
 mod liveness;
 mod stops;
 mod vectors;
+mod warp_runs;
 
 use std::collections::BTreeMap;
 
@@ -23,6 +24,7 @@ use cuvee_ssa::{Function, Op, Program, SharedLayout};
 pub use calls::CallGraph;
 pub use extract::{Linkage, Region};
 pub use vectors::lockstep;
+pub use warp_runs::WarpStep;
 
 use self::stops::{Flow, Start};
 use crate::runtime::LANES;
@@ -74,6 +76,7 @@ pub struct FunctionPlan {
     prediction: Option<Lockstep>,
     liveness: liveness::Liveness,
     cells: cells::Cells,
+    warp_runs: BTreeMap<usize, Vec<WarpStep>>,
 }
 
 impl Plan {
@@ -81,12 +84,15 @@ impl Plan {
         let calls = CallGraph::new(&program);
         let mut cell_bytes = cells::word_bytes(program.functions.values());
         let mut plan_function = |(id, mut function): (FunctionId, Function)| {
-            let prediction = if wants_vectors && id == program.kernel { predict(&function) } else { None };
+            let wants_vectors = wants_vectors && id == program.kernel;
+            let prediction = if wants_vectors { predict(&function) } else { None };
             let flow = stops::cut(&mut function, id, &calls);
             let (regions, heads) = heads::split(&flow.nodes);
             let liveness = liveness::Liveness::new(&function, &flow, &heads, prediction.as_ref());
             let cells = cells::Cells::new(&function, &flow, &regions, &liveness.live, &mut cell_bytes);
-            (id, FunctionPlan { function, first_point: EXITED, flow, regions, heads, prediction, liveness, cells })
+            let warp_runs = if wants_vectors { warp_runs::find(&function, &flow) } else { BTreeMap::new() };
+            let first_point = EXITED;
+            (id, FunctionPlan { function, first_point, flow, regions, heads, prediction, liveness, cells, warp_runs })
         };
         let mut functions: BTreeMap<_, _> = program.functions.into_iter().map(&mut plan_function).collect();
 
@@ -114,6 +120,13 @@ impl Plan {
     /// the next starts, all groups can use the same stacks.
     pub fn stack_mask(&self) -> u32 {
         if self.points.len() == 1 { LANES as u32 - 1 } else { u32::MAX }
+    }
+
+    /// Whether a run of warp instructions passes over a point's region, which then hardly ever runs.
+    fn is_passed_over(&self, point: Point) -> bool {
+        let (id, region) = self.points[point as usize - 1];
+        let (own, node) = (&self.functions[&id], self.functions[&id].regions[region][0]);
+        own.warp_runs.range(..=node).next_back().is_some_and(|(first, steps)| node + 1 < first + steps.len())
     }
 
     /// What threads wait for before a point, and the line that makes them.

@@ -19,14 +19,16 @@ const BUSY_IN_BRANCH: f64 = 0.7;
 pub fn lockstep(plan: &Plan, region: &Region, vectors: Vectors) -> Option<Lockstep> {
     // Vector code knows only a frame that is the same for all threads.
     let has_plain_stack = region.linkages.is_empty() && !plan.calls.traits(Some(plan.kernel)).unbounded_stack;
-    if vectors == Vectors::Never || !region.is_kernel || !has_plain_stack {
+    let is_warp_run = !region.warp_steps.is_empty();
+    let is_barred = vectors == Vectors::Never || !region.is_kernel || !has_plain_stack;
+    if !is_warp_run && (is_barred || plan.is_passed_over(region.point)) {
         return None;
     }
     let (function, tree) = (&region.function, Dominators::new(&region.function));
     let loops = Loops::new(function, &tree)?;
     let expected = |cell| region.expected.get(&cell).copied().unwrap_or(Shape::Varying);
     let lockstep = Lockstep::new(function, &tree, &loops, LANES as u32, &expected)?;
-    (vectors == Vectors::Always || pays(function, &loops, &lockstep)).then_some(lockstep)
+    (is_warp_run || vectors == Vectors::Always || pays(function, &loops, &lockstep)).then_some(lockstep)
 }
 
 /// Compares rough counts of host instructions.

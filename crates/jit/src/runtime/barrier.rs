@@ -64,7 +64,7 @@ impl Barriers {
             barrier.arrivals += 1;
             barrier.request = Some(request);
             if request.op == BarrierOp::Arrive {
-                self.groups.move_lanes(warp, u32::MAX, runnable);
+                self.groups.move_lanes(warp, u32::MAX, runnable, None);
             } else {
                 barrier.waiting |= 1 << warp;
             }
@@ -94,7 +94,7 @@ impl Barriers {
         };
         if full {
             reduce(arena, request.op, alive, waiting);
-            bits(waiting).for_each(|warp| self.groups.move_lanes(warp, u32::MAX, runnable));
+            bits(waiting).for_each(|warp| self.groups.move_lanes(warp, u32::MAX, runnable, None));
             self.barriers[number] = Barrier::default();
         }
     }

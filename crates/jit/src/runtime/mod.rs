@@ -21,6 +21,7 @@ pub use callout::{Callout, FIRST_RESULT_ROW, LANES, Row, Task};
 pub use explain::Cause;
 pub use matrix::Exchange;
 pub use scheduler::Progress;
+pub use threads::WARP_SIZE;
 
 use crate::codegen::Code;
 use crate::plan::{Point, Wait};
@@ -41,9 +42,20 @@ pub struct Step {
     pub wait: Wait,
     /// For a wait at a matrix instruction.
     pub exchange: Option<Arc<Exchange>>,
+    /// For a wait at the first of a run of warp instructions.
+    pub warp_run: Option<WarpRun>,
     pub line: u32,
     /// The next point, if there is only one. Otherwise the code leaves each thread's in [`Arena::next`].
     pub next: Option<Point>,
+}
+
+/// Code that does a run of warp instructions, and all between them, for the lanes that have met at the first.
+#[derive(Clone, Copy)]
+pub struct WarpRun {
+    /// Its `first` starts a warp.
+    pub code: RegionCode,
+    /// The point after the last instruction. The lanes may run from there.
+    pub end: Point,
 }
 
 /// What a block needs in order to run one kernel.

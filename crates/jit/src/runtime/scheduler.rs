@@ -11,7 +11,7 @@ use cuvee_ptx::ir::BarrierOp;
 use super::barrier::{self, Barriers, Request};
 use super::matrix::{Scratch, Words};
 use super::threads::{Groups, Threads, WARP_SIZE, bits};
-use super::{Arena, LANES, Program, Step, WORD_CELL_BYTES, warp};
+use super::{Arena, LANES, Program, Step, WORD_CELL_BYTES, WarpRun, warp};
 use crate::plan::{Point, Wait};
 
 /// How often a block's threads may poll memory before the worker looks at its other blocks.
@@ -75,6 +75,14 @@ impl<'a> Machine<'a> {
             return call(start - start % LANES..end);
         }
         threads.stretches().try_for_each(call)
+    }
+
+    /// Takes threads that have met at the start of a run of warp instructions to its end.
+    fn run_warps(&mut self, run: WarpRun, threads: &Threads) {
+        let Range { start, end } = threads.extent();
+        let first = start - start % WARP_SIZE;
+        // SAFETY: the arena suits this code, by the contract of `new`, and the threads wait at the point that has it.
+        unsafe { (run.code)(self.arena, first as u64, end as u64, threads.all_lanes().as_ptr()) };
     }
 
     fn is_stopped(&self) -> bool {
@@ -158,7 +166,7 @@ impl Scheduler {
         if machine.is_stopped() {
             return Ok(());
         }
-        let Some(next) = step.next.or_else(|| common(&machine.arena().next[..count])) else {
+        let Some(mut next) = step.next.or_else(|| common(&machine.arena().next[..count])) else {
             self.part(machine, &self.alive.clone());
             return Ok(());
         };
@@ -166,6 +174,10 @@ impl Scheduler {
             Wait::Nothing => {}
             Wait::Turn => self.turns += 1,
             Wait::ActiveMask => give_active_masks(machine.arena(), &self.alive),
+            Wait::Warp(_) if let Some(run) = machine.steps[next as usize].warp_run => {
+                machine.run_warps(run, &self.alive);
+                next = run.end;
+            }
             Wait::Warp(op) => warp::execute_all(machine.arena(), op, count),
             Wait::Matrix(_) => {
                 bits(self.alive.warps()).for_each(|warp| self.exchange(machine, next, warp, self.alive.lanes(warp)))
@@ -239,12 +251,19 @@ impl Scheduler {
                 let wait = steps[point as usize].wait;
                 let lanes = self.at_warp_instruction.lanes(warp, |other| steps[other as usize].wait == wait);
                 let ready = warp::ready_lanes(machine.arena(), warp, lanes, self.alive.lanes(warp));
+                let are_all_here = || ready & !self.at_warp_instruction.lanes(warp, |other| other == point) == 0;
+                let run = steps[point as usize].warp_run.filter(|_| are_all_here());
                 match wait {
                     _ if ready == 0 => {}
+                    _ if let Some(run) = run => {
+                        let mut threads = Threads::default();
+                        threads.add(warp, ready);
+                        machine.run_warps(run, &threads);
+                    }
                     Wait::Warp(op) => warp::execute(machine.arena(), op, warp, ready),
                     _ => self.exchange(machine, point, warp, ready),
                 }
-                self.at_warp_instruction.move_lanes(warp, ready, &mut self.runnable);
+                self.at_warp_instruction.move_lanes(warp, ready, &mut self.runnable, run.map(|run| run.end));
                 rest &= !lanes;
             }
         }

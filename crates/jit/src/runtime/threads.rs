@@ -144,13 +144,13 @@ impl Groups {
         self.iter().find(|(_, threads)| threads.lanes[warp] & lanes != 0).map(|(point, _)| *point)
     }
 
-    /// Moves lanes to `other`, each to the point it is at here.
-    pub fn move_lanes(&mut self, warp: usize, lanes: u32, other: &mut Self) {
+    /// Moves lanes to `other`, all to one point or else each to the one that it is at here.
+    pub fn move_lanes(&mut self, warp: usize, lanes: u32, other: &mut Self, to: Option<Point>) {
         self.groups.retain_mut(|(point, threads)| {
             let moved = threads.lanes[warp] & lanes;
             if moved != 0 {
                 threads.remove(warp, moved);
-                other.add_lanes(*point, warp, moved);
+                other.add_lanes(to.unwrap_or(*point), warp, moved);
             }
             !threads.is_empty()
         });

@@ -7,3 +7,4 @@ mod optimized;
 mod progress;
 mod random;
 mod rig;
+mod warps;

@@ -8,7 +8,7 @@ use super::lanes::Lanes;
 use crate::codegen::scalar::Values;
 
 impl Group<'_, '_> {
-    fn elements(&mut self, value: ssa::Value) -> Value {
+    pub fn elements(&mut self, value: ssa::Value) -> Value {
         self.e.element(self.function.width(value).bits() / 8)
     }
 

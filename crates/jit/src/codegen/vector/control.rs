@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Block, InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, Value};
-use cranelift_entity::SecondaryMap;
 use cuvee_ssa::analysis::Lockstep;
 use cuvee_ssa::{self as ssa, Edge, End, Op, Width};
 
@@ -46,17 +45,7 @@ pub fn body<'a>(e: &mut Emitter<'a>, lockstep: &'a Lockstep, masks: Value, next_
     let remaining = e.builder.append_block_param(each_cohort, I32);
     e.continue_in(each_cohort);
 
-    let (block, checked, merges) = (ssa::Function::ENTRY, Default::default(), SecondaryMap::new());
-    let mut group = Group {
-        function: e.function,
-        e,
-        lockstep,
-        values: SecondaryMap::new(),
-        mask: remaining,
-        block,
-        checked,
-        merges,
-    };
+    let mut group = Group::new(e, lockstep, remaining);
     let left_out = group.read_cells();
     let targets = Targets { blocks: lockstep.order.iter().map(|_| group.e.builder.create_block()).collect(), finished };
     let entries: Vec<_> = (0..lockstep.order.len()).map(|place| group.declare(place, targets.blocks[place])).collect();

@@ -10,6 +10,7 @@ mod control;
 mod lanes;
 mod memory;
 mod transfer;
+mod warp;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
@@ -21,6 +22,7 @@ use cuvee_ssa::{self as ssa, Arithmetic, Binary, Inst, InstData, Op, Unary};
 use rustc_hash::FxHashMap;
 
 pub use control::body;
+pub use warp::warp_run;
 
 use self::lanes::Lanes;
 use self::transfer::Places;
@@ -47,7 +49,12 @@ struct Group<'g, 'a> {
     checked: FxHashMap<(ssa::Value, Space, u32, i64), (ssa::Block, Places)>,
 }
 
-impl Group<'_, '_> {
+impl<'g, 'a> Group<'g, 'a> {
+    fn new(e: &'g mut Emitter<'a>, lockstep: &'a Lockstep, mask: Value) -> Self {
+        let (values, merges, checked) = Default::default();
+        Self { function: e.function, e, lockstep, values, mask, block: ssa::Function::ENTRY, merges, checked }
+    }
+
     /// Any instruction but a load or a store.
     fn instruction(&mut self, id: Inst) {
         let inst = &self.function.insts[id];
