@@ -10,6 +10,7 @@ mod cells;
 mod extract;
 mod heads;
 mod liveness;
+mod retries;
 mod stops;
 mod vectors;
 mod warp_runs;
@@ -84,9 +85,12 @@ impl Plan {
         let calls = CallGraph::new(&program);
         let mut cell_bytes = cells::word_bytes(program.functions.values());
         let mut plan_function = |(id, mut function): (FunctionId, Function)| {
+            // Recursion can wait with no loop, and a count of tries does not outlive a call.
+            let retries =
+                if calls.is_recursive(id) { Default::default() } else { retries::watch_atomics(&mut function) };
             let wants_vectors = wants_vectors && id == program.kernel;
             let prediction = if wants_vectors { predict(&function) } else { None };
-            let flow = stops::cut(&mut function, id, &calls);
+            let flow = stops::cut(&mut function, id, &calls, &retries);
             let (regions, heads) = heads::split(&flow.nodes);
             let liveness = liveness::Liveness::new(&function, &flow, &heads, prediction.as_ref());
             let cells = cells::Cells::new(&function, &flow, &regions, &liveness.live, &mut cell_bytes);

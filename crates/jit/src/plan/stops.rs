@@ -7,6 +7,7 @@ use cuvee_ssa::analysis::{Dominators, Loops};
 use cuvee_ssa::{Binary, Block, End, Function, Inst, InstData, Op, Unary, Value};
 
 use super::CallGraph;
+use super::retries::Retries;
 
 /// A heavier run of instructions is split, so that regions can be kept small.
 const MAX_BLOCK_WEIGHT: usize = 500;
@@ -75,7 +76,7 @@ fn volatile_write(op: &Op) -> Option<bool> {
         .then_some(matches!(op, Op::Store(..)))
 }
 
-pub fn cut(function: &mut Function, id: FunctionId, calls: &CallGraph) -> Flow {
+pub fn cut(function: &mut Function, id: FunctionId, calls: &CallGraph, retries: &Retries) -> Flow {
     let tree = Dominators::new(function);
     let loops = Loops::new(function, &tree).expect("the middle end leaves no irreducible loop");
     let repeats = |block: Block| loops.innermost[block].is_some() || calls.is_recursive(id);
@@ -87,7 +88,7 @@ pub fn cut(function: &mut Function, id: FunctionId, calls: &CallGraph) -> Flow {
     let mut pieces = vec![(Function::ENTRY, Start::Entry)];
     for whole in loops.structured_order(&tree) {
         if whole != Function::ENTRY {
-            pieces.push((whole, Start::Plain));
+            pieces.push((whole, if retries.turns.contains(whole) { Start::Turn } else { Start::Plain }));
         }
         let data = &mut function.blocks[whole];
         let (insts, end) = (std::mem::take(&mut data.insts), std::mem::take(&mut data.end));
@@ -100,7 +101,8 @@ pub fn cut(function: &mut Function, id: FunctionId, calls: &CallGraph) -> Flow {
         for inst in insts {
             let InstData { op, results, .. } = &function.insts[inst];
             let callee = if let Op::Call(callee) = op { calls.traits(*callee) } else { Default::default() };
-            let is_ignored = matches!(op, Op::Atomic(..)) && !results.iter().any(|&it| deciding.contains(it));
+            let decides = results.iter().any(|&it| deciding.contains(it));
+            let is_ignored = matches!(op, Op::Atomic(..)) && (!decides || retries.watched.contains(inst));
             let mut stop = (load >= MAX_BLOCK_WEIGHT).then_some(Start::Plain);
             // Older code counts on a warp moving in step through `volatile` shared memory.
             if let Some(writes) = volatile_write(op).filter(|_| writes_volatile) {
@@ -144,7 +146,7 @@ pub fn cut(function: &mut Function, id: FunctionId, calls: &CallGraph) -> Flow {
 
 /// The values on which it can depend whether a loop goes on: those that a branch in one is computed from, and those
 /// that a loop hands to other threads. An atomic whose result is not among them is no wait.
-fn deciding_values(function: &Function, tree: &Dominators, repeats: impl Fn(Block) -> bool) -> EntitySet<Value> {
+pub fn deciding_values(function: &Function, tree: &Dominators, repeats: impl Fn(Block) -> bool) -> EntitySet<Value> {
     let (mut incoming, mut pending) = (SecondaryMap::<Value, Vec<Value>>::new(), Vec::new());
     for &block in &tree.order {
         let end = &function.blocks[block].end;

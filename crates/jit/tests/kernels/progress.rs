@@ -62,16 +62,55 @@ fn cancelling_ends_a_loop_that_only_computes() {
     }
 }
 
-/// Each block counts itself in and out, and notes how many were under way. The rig has two worker threads.
+/// Runs `work` in 16 blocks, each of which counts itself in and out. Returns the most that were under way at once, and
+/// the buffer's first word. The rig has two worker threads.
+fn blocks_under_way(work: &str) -> (u32, u32) {
+    let body = format!(
+        "setp.eq.u32 p3, t, 0; @p3 atom.global.add.u32 r7, [under_way], 1; @p3 red.global.max.u32 [words+4], r7;
+        bar.sync 0; {work} done: bar.sync 0; @p3 red.global.add.u32 [under_way], -1;"
+    );
+    let words = run(".global .u32 under_way, counter;", &body, 16, 32);
+    (words[1] + 1, words[0])
+}
+
 #[test]
 fn a_loop_of_atomics_that_waits_for_nothing_starts_no_further_blocks() {
-    let body = "setp.eq.u32 p1, t, 0; mov.u32 r3, 0; @p1 atom.global.add.u32 r3, [under_way], 1; bar.sync 0;
-        mov.u32 r1, 0; mov.u32 r2, 0;
-        again: atom.global.add.u32 r0, [counter], 1; add.u32 r2, r2, r0; add.u32 r1, r1, 1;
-        setp.lt.u32 p0, r1, 2000; @p0 bra again;
-        st.global.u32 [sum], r2; bar.sync 0; @p1 red.global.add.u32 [under_way], -1; st.global.u32 [own], r3;";
-    let others = run(".global .u32 under_way, counter, sum;", body, 16, 64);
-    assert!(others.iter().all(|&count| count < 2), "{:?}", others.iter().max());
+    let work = "mov.u32 r1, 0; mov.u32 r2, 0;
+        again: atom.global.add.u32 r0, [words], 1; add.u32 r2, r2, r0; add.u32 r1, r1, 1;
+        setp.lt.u32 p0, r1, 4000; @p0 bra again; st.global.u32 [counter], r2;";
+    let (most, sum) = blocks_under_way(work);
+    assert!(most <= 2 && sum == 4000 * 16 * 32, "{most} {sum}");
+}
+
+#[test]
+fn a_work_queue_starts_no_further_blocks() {
+    let work = "take: atom.global.add.u32 r0, [counter], 1; setp.ge.u32 p0, r0, 1000000; @p0 bra done;
+        red.global.add.u32 [words], r0; bra take;";
+    let (most, sum) = blocks_under_way(work);
+    assert!(most <= 2 && sum == (0..1_000_000).fold(0, u32::wrapping_add), "{most} {sum}");
+}
+
+#[test]
+fn a_loop_of_compare_and_swap_starts_no_further_blocks() {
+    let work = "mov.u32 r3, 0; next: ld.global.u32 r0, [words];
+        retry: add.u32 r1, r0, 3; atom.global.cas.b32 r2, [words], r0, r1; setp.ne.u32 p0, r2, r0; mov.u32 r0, r2;
+        @p0 bra retry; add.u32 r3, r3, 1; setp.lt.u32 p0, r3, 1000; @p0 bra next;";
+    let (most, sum) = blocks_under_way(work);
+    assert!(most <= 2 && sum == 3 * 1000 * 16 * 32, "{most} {sum}");
+}
+
+#[test]
+fn a_wait_on_an_atomic_ends_whether_or_not_its_answers_change() {
+    // Each thread waits for the top bit. The last of all sets two, which tells its write from counting up to there.
+    for (atomic, blocks) in [("max.u32", 12), ("add.u32", 3)] {
+        let body = format!(
+            "setp.eq.u32 p0, r0, {}; @p0 red.global.or.b32 [flag], 3 << 30;
+            spin: atom.global.{atomic} r1, [flag], 1; setp.ge.s32 p0, r1, 0; @p0 bra spin; st.global.u32 [own], r1;",
+            8 * blocks - 1
+        );
+        let words = run(".global .u32 flag;", &body, blocks, 8);
+        assert!(words.iter().all(|word| word >> 30 == 3), "{words:x?}");
+    }
 }
 
 #[test]
