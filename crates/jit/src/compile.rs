@@ -86,11 +86,13 @@ pub(crate) fn compile(
 ) -> Result<Program, CompileError> {
     let Options { bounds_checks, vectors, optimize } = options;
     let program = cuvee_ssa::Program::build(module, kernel, cuvee_ssa::Options { optimize, ..Default::default() });
-    let plan =
-        Plan::new(program.map_err(|error| CompileError::Unsupported(error.to_string()))?, vectors != Vectors::Never);
-    if plan.cell_bytes > MAX_CELL_BYTES {
+    let program = program.map_err(|error| match error {
+        cuvee_ssa::Error::OutOfMemory => CompileError::OutOfMemory(error.to_string()),
+        _ => CompileError::Unsupported(error.to_string()),
+    })?;
+    let Some(plan) = Plan::new(program, vectors != Vectors::Never).filter(|it| it.cell_bytes <= MAX_CELL_BYTES) else {
         return Err(CompileError::Unsupported("too many values are live across barriers and calls".to_owned()));
-    }
+    };
     let code = Code::new(Unit {
         plan: &plan,
         variables,

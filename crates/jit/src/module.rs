@@ -29,6 +29,7 @@ impl From<cuvee_ptx::Error> for CompileError {
         match error.kind {
             ErrorKind::Invalid => Self::Invalid(error.to_string()),
             ErrorKind::Unsupported => Self::Unsupported(error.to_string()),
+            ErrorKind::OutOfMemory => Self::OutOfMemory(error.to_string()),
         }
     }
 }

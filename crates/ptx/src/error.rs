@@ -21,6 +21,8 @@ pub enum ErrorKind {
     Invalid,
     /// The text may be valid, but the IR has no form for it.
     Unsupported,
+    /// The text is within the limits, but the host has too little memory for it.
+    OutOfMemory,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,9 +38,15 @@ impl Position {
         Error { kind: ErrorKind::Invalid, position: self, message: message.into() }
     }
 
-    /// `what` names the feature.
+    pub(crate) fn out_of_memory(self) -> Error {
+        let message = "the host has no memory for a module this large".to_owned();
+        Error { kind: ErrorKind::OutOfMemory, position: self, message }
+    }
+
+    /// `what` names the feature. It is cut short, since every kernel that reaches it gets a copy.
     pub(crate) fn unsupported(self, what: impl fmt::Display) -> Error {
-        Error { kind: ErrorKind::Unsupported, position: self, message: format!("{what} is not supported") }
+        let message = format!("{:.1000} is not supported", what.to_string());
+        Error { kind: ErrorKind::Unsupported, position: self, message }
     }
 }
 

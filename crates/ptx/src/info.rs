@@ -16,7 +16,8 @@ pub struct KernelInfo {
     pub local_bytes: u64,
     pub bounds: LaunchBounds,
     pub features: Features,
-    /// Functions and variables that the module declares but does not define, such as `vprintf`. Sorted.
+    /// Functions and variables that the module declares but does not define, such as `vprintf`. Sorted, and cut short
+    /// after 64.
     pub external_symbols: Vec<String>,
 }
 

@@ -2,6 +2,10 @@
 
 /// The length of the text.
 pub const MAX_TEXT_BYTES: usize = 256 << 20;
+/// The instructions, labels, scopes and declared names of a module. Compilers write about one for each 32 bytes.
+pub const MAX_STATEMENTS: usize = 1 << 22;
+/// The operands and modifiers of a module, with the addresses in its initialisers and the targets of its branches.
+pub const MAX_OPERANDS: usize = 1 << 24;
 /// Brackets and operators inside one another, in an operand or an initialiser.
 pub const MAX_EXPRESSION_DEPTH: u32 = 64;
 /// `{ }` scopes inside one another, in a function.
@@ -22,3 +26,10 @@ pub const MAX_CONSTANT_BYTES: u64 = 64 << 10;
 pub const MAX_MAJOR_VERSION: u32 = 9;
 /// The highest `.target` that is lowered. Whatever such a target adds to the instruction set is refused by name.
 pub const MAX_ARCHITECTURE: u32 = 199;
+
+/// Whether the host could give this much more memory now. Rust aborts where an ordinary allocation fails, so work that
+/// makes very many of them asks first.
+pub fn host_has(bytes: usize) -> bool {
+    let mut probe = Vec::<u8>::new();
+    std::hint::black_box(&mut probe).try_reserve_exact(bytes).is_ok()
+}

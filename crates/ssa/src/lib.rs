@@ -28,5 +28,5 @@ pub use program::{Error, Options, Program, SharedLayout};
 pub use variables::{FIRST_FUNCTION_ADDRESS, FUNCTION_SPACING, VariableLayout, function_address};
 pub use verify::verify;
 
-/// The most operations in one kernel with all that it calls, before any is optimised away.
-pub const MAX_OPERATIONS: usize = 1 << 24;
+/// The most operations in one kernel with all that it calls, counting those that passes make and later remove.
+pub const MAX_OPERATIONS: usize = 1 << 23;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cuvee_ptx::graph::reverse_postorder;
 use cuvee_ptx::ir::{self as ptx, FunctionId, Operand, RESERVED_SHARED_BYTES, VariableId};
-use cuvee_ptx::limits::MAX_FRAME_BYTES;
+use cuvee_ptx::limits::{MAX_FRAME_BYTES, host_has};
 use cuvee_ptx::syntax::Layout;
 use cuvee_ptx::{Features, Space};
 use rustc_hash::FxHashMap;
@@ -31,6 +31,8 @@ pub enum Error {
     Refused(#[from] cuvee_ptx::Error),
     #[error("it takes more than {MAX_OPERATIONS} operations")]
     TooLarge,
+    #[error("the host has no memory for a kernel this large")]
+    OutOfMemory,
     #[error("its `.local` variables, with those of what it calls, take more than {MAX_FRAME_BYTES} bytes")]
     FramesTooLarge,
     #[error("line {line}: the call of `{function}` may be recursive, and recursion is not supported")]
@@ -53,6 +55,9 @@ enum Pass {
     Each(fn(&mut Function)),
     Whole(fn(&mut Program)),
 }
+
+/// A generous estimate of the memory that compiling one PTX instruction takes.
+const INSTRUCTION_BYTES: usize = 2048;
 
 const REQUIRED: bool = true;
 const OPTIONAL: bool = false;
@@ -88,12 +93,22 @@ impl Program {
     fn run(mut self, passes: Passes, options: Options) -> Result<Self, Error> {
         for (name, _, pass) in passes.iter().filter(|(_, is_required, _)| *is_required || options.optimize) {
             match pass {
-                Pass::Each(run) => self.functions.values_mut().for_each(run),
+                Pass::Each(run) => self.run_on_each(*run)?,
                 Pass::Whole(run) => run(&mut self),
             }
             self.check(name, options)?;
         }
         Ok(self)
+    }
+
+    fn run_on_each(&mut self, pass: fn(&mut Function)) -> Result<(), Error> {
+        let mut room = MAX_OPERATIONS.saturating_sub(self.functions.values().map(|it| it.insts.len()).sum());
+        self.functions.values_mut().try_for_each(|function| {
+            function.room = room;
+            pass(function);
+            room = std::mem::replace(&mut function.room, usize::MAX);
+            if room == 0 { Err(Error::TooLarge) } else { Ok(()) }
+        })
     }
 
     fn translate(module: &ptx::Module, kernel: &ptx::Kernel, options: Options) -> Result<Self, Error> {
@@ -108,11 +123,15 @@ impl Program {
         };
         let reached = reverse_postorder([kernel.function].into_iter().chain(indirect_targets.clone()), callees);
         let shared = SharedLayout::new(module, kernel, &reached);
+        let instructions: usize = reached.iter().map(|&id| module.functions[id].body.len()).sum();
+        if !host_has(instructions.min(MAX_OPERATIONS / 4) * INSTRUCTION_BYTES) {
+            return Err(Error::OutOfMemory);
+        }
         let (mut functions, mut room) = (BTreeMap::new(), MAX_OPERATIONS);
         for id in reached {
             let context = translate::Context { module, kernel: &kernel.info, shared: &shared, options };
-            let function = translate::function(context, &module.functions[id], room).ok_or(Error::TooLarge)?;
-            room = room.saturating_sub(function.insts.len());
+            let mut function = translate::function(context, &module.functions[id], room).ok_or(Error::TooLarge)?;
+            room = std::mem::replace(&mut function.room, usize::MAX);
             functions.insert(id, function);
         }
         Ok(Self { functions, kernel: kernel.function, indirect_targets, shared })

@@ -14,6 +14,9 @@ use super::stops::Flow;
 const MAX_LINEAR_COST: u32 = 48;
 const MAX_VARYING_COST: u32 = 6;
 
+/// The most values that a kernel's regions take over, summed over the regions. It can be the square of the kernel.
+pub const MAX_LIVE: usize = 1 << 27;
+
 pub struct Liveness {
     /// For each region, the values that must be in their cells when a thread enters. Sorted.
     pub live: Vec<Vec<Value>>,
@@ -22,7 +25,14 @@ pub struct Liveness {
 }
 
 impl Liveness {
-    pub fn new(function: &Function, flow: &Flow, heads: &[Option<usize>], prediction: Option<&Lockstep>) -> Self {
+    /// `room` is what is left of [`MAX_LIVE`].
+    pub fn new(
+        function: &Function,
+        flow: &Flow,
+        heads: &[Option<usize>],
+        prediction: Option<&Lockstep>,
+        room: &mut usize,
+    ) -> Option<Self> {
         let recomputed = recomputed(function, flow, prediction);
         let (mut homes, mut readers) = (SecondaryMap::new(), SecondaryMap::<Value, Vec<usize>>::new());
         for node in 0..flow.nodes.len() {
@@ -43,7 +53,10 @@ impl Liveness {
             for (value, pending) in readers.iter_mut() {
                 while let Some(node) = pending.pop() {
                     if homes[value] != Some(node) && needs[node].replace(value) != Some(value) {
-                        heads[node].into_iter().for_each(|region| live[region].push(value));
+                        if let Some(region) = heads[node] {
+                            *room = room.checked_sub(1)?;
+                            live[region].push(value);
+                        }
                         pending.extend(&predecessors[node]);
                     }
                 }
@@ -54,7 +67,7 @@ impl Liveness {
             live[region].extend(&function.blocks[node.block].parameters);
             live[region].sort_unstable();
         }
-        Self { live, recomputed }
+        Some(Self { live, recomputed })
     }
 }
 

@@ -81,9 +81,11 @@ pub struct FunctionPlan {
 }
 
 impl Plan {
-    pub fn new(program: Program, wants_vectors: bool) -> Self {
+    /// `None` if too many values are live for too long.
+    pub fn new(program: Program, wants_vectors: bool) -> Option<Self> {
         let calls = CallGraph::new(&program);
         let mut cell_bytes = cells::word_bytes(program.functions.values());
+        let mut room = liveness::MAX_LIVE;
         let mut plan_function = |(id, mut function): (FunctionId, Function)| {
             // Recursion can wait with no loop, and a count of tries does not outlive a call.
             let retries =
@@ -92,13 +94,16 @@ impl Plan {
             let prediction = if wants_vectors { predict(&function) } else { None };
             let flow = stops::cut(&mut function, id, &calls, &retries);
             let (regions, heads) = heads::split(&flow.nodes);
-            let liveness = liveness::Liveness::new(&function, &flow, &heads, prediction.as_ref());
+            let liveness = liveness::Liveness::new(&function, &flow, &heads, prediction.as_ref(), &mut room)?;
             let cells = cells::Cells::new(&function, &flow, &regions, &liveness.live, &mut cell_bytes);
             let warp_runs = if wants_vectors { warp_runs::find(&function, &flow) } else { BTreeMap::new() };
             let first_point = EXITED;
-            (id, FunctionPlan { function, first_point, flow, regions, heads, prediction, liveness, cells, warp_runs })
+            let own =
+                FunctionPlan { function, first_point, flow, regions, heads, prediction, liveness, cells, warp_runs };
+            Some((id, own))
         };
-        let mut functions: BTreeMap<_, _> = program.functions.into_iter().map(&mut plan_function).collect();
+        let mut functions =
+            program.functions.into_iter().map(&mut plan_function).collect::<Option<BTreeMap<_, _>>>()?;
 
         // Callees come first, so that every thread is back from a call before any goes on.
         let mut points = Vec::new();
@@ -110,7 +115,7 @@ impl Plan {
         }
         let frame_align = functions.values().map(|own| own.function.frame_align).max().unwrap_or(1);
         let Program { kernel, indirect_targets, shared, .. } = program;
-        Self { functions, kernel, indirect_targets, shared, calls, points, cell_bytes, frame_align }
+        Some(Self { functions, kernel, indirect_targets, shared, calls, points, cell_bytes, frame_align })
     }
 
     /// The bytes from one thread's stack to the next one's. An odd number of cache lines apart, they do not compete for

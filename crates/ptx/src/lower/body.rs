@@ -158,7 +158,13 @@ impl<'m> Body<'_, 'm> {
                     }
                 }
                 Statement::Variable(variable) => outcome = self.variable(variable),
-                Statement::Instruction(instruction) => outcome = decode::instruction(self, instruction),
+                Statement::Instruction(instruction) => {
+                    let start = self.function.body.len();
+                    outcome = decode::instruction(self, instruction);
+                    let added = &self.function.body[start..];
+                    let targets = added.iter().map(|it| if let Op::BranchTable(to) = &it.op { to.len() } else { 0 });
+                    self.module.budget.spend(added.len().max(1), targets.sum(), instruction.position)?;
+                }
                 Statement::Prototype(..) | Statement::Targets(..) => {}
             }
             set_aside(outcome, unsupported)?;

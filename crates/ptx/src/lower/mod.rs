@@ -6,6 +6,7 @@ mod scope;
 
 use rustc_hash::FxHashMap;
 
+use crate::budget::Budget;
 use crate::error::Result;
 use crate::graph::Components;
 use crate::limits::{MAX_ARCHITECTURE, MAX_CONSTANT_BYTES, MAX_MAJOR_VERSION};
@@ -25,6 +26,7 @@ pub fn lower(module: &syntax::Module<'_>) -> std::result::Result<ir::Module, Err
         variables: Vec::new(),
         constants: Layout::default(),
         address_taken: Vec::new(),
+        budget: Budget::default(),
     };
     // For each function and then each variable of the text, as `References` numbers them.
     let mut unsupported = vec![Vec::new(); references.edges.len()];
@@ -118,6 +120,8 @@ struct Lowering<'m> {
     variables: Vec<ir::Variable>,
     constants: Layout,
     address_taken: Vec<ir::FunctionId>,
+    /// Counts the IR anew, since a `ret` or a `brx.idx` repeats what the text declares only once.
+    budget: Budget,
 }
 
 impl<'m> Lowering<'m> {
@@ -178,7 +182,7 @@ impl<'m> Lowering<'m> {
         if variable.space == Space::Shared {
             return Err(variable.position.invalid("a `.shared` variable cannot have an initialiser"));
         }
-        self.variables[id].bytes = initializer.bytes.clone();
+        self.variables[id].bytes = initializer.bytes.try_clone().ok_or_else(|| variable.position.out_of_memory())?;
         for &syntax::AddressElement { offset, size, shift, name, addend, generic } in &initializer.addresses {
             let value = match self.globals.get(name) {
                 Some(Global::Variable(_, target)) if target.space == Space::Shared => {

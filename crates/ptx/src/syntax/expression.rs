@@ -232,9 +232,11 @@ impl<'a> Tokens<'a> {
             self.expect(")")?;
             Ok(Operand::Generic(variable, 0))
         } else if self.eat("[")? {
+            self.count_operand()?;
             Ok(Operand::Element(name, Box::new(self.enclosed("]", depth)?)))
         } else if self.eat("=")? {
             // A field of a sampler's initialiser, such as `filter_mode = nearest`.
+            self.count_operand()?;
             Ok(Operand::Pair(Box::new([Operand::Name(name), self.conditional(depth)?])))
         } else {
             Ok(Operand::Name(name))

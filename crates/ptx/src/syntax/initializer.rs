@@ -3,6 +3,7 @@
 use super::lexer::Tokens;
 use super::{Operand, Variable};
 use crate::error::Result;
+use crate::limits::{MAX_VARIABLE_BYTES, host_has};
 use crate::{Position, Type};
 
 /// A variable's first contents. Bytes that nothing here covers are zero.
@@ -39,6 +40,11 @@ impl SparseBytes {
     pub fn runs(&self) -> impl Iterator<Item = (u64, &[u8])> {
         let starts = std::iter::once(0).chain(self.runs.iter().map(|run| run.1));
         self.runs.iter().zip(starts).map(|(&(offset, end), start)| (offset, &self.bytes[start..end]))
+    }
+
+    /// `None` if the host has no memory for the copy.
+    pub(crate) fn try_clone(&self) -> Option<Self> {
+        host_has(self.bytes.len() + size_of_val(&self.runs[..])).then(|| self.clone())
     }
 
     fn push(&mut self, offset: u64, bytes: &[u8]) {
@@ -120,7 +126,7 @@ impl Reader<'_, '_> {
                 return self.tokens.expected("`,` or `}`");
             }
             let start = stride.saturating_mul(count).saturating_add(offset);
-            if count == extent || start > crate::limits::MAX_VARIABLE_BYTES {
+            if count == extent || start > MAX_VARIABLE_BYTES {
                 return self.mismatch("too many elements");
             }
             self.array(inner, start)?;
@@ -146,11 +152,15 @@ impl Reader<'_, '_> {
                 let Some(bits) = value.literal(ty) else {
                     return self.mismatch(&format!("an element that is not `{ty}`"));
                 };
+                if offset != self.contents.bytes.end {
+                    self.tokens.count_operand()?;
+                }
+                self.contents.bytes.bytes.try_reserve(size.into()).map_err(|_| self.position.out_of_memory())?;
                 self.contents.bytes.push(offset, &(bits >> shift).to_le_bytes()[..size.into()]);
                 return Ok(());
             }
         };
         self.contents.addresses.push(AddressElement { offset, size, shift, name, addend, generic });
-        Ok(())
+        self.tokens.count_operand()
     }
 }

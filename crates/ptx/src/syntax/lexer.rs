@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::budget::Budget;
 use crate::error::Result;
 use crate::{Position, SourceMap};
 
@@ -189,13 +190,14 @@ pub struct Tokens<'a> {
     pub last_end: usize,
     /// The `.file` and `.loc` directives so far.
     pub sources: SourceMap,
+    budget: Budget,
 }
 
 impl<'a> Tokens<'a> {
     pub fn new(text: &'a str) -> Result<Self> {
         let mut lexer = Lexer::new(text);
         let (token, position) = lexer.next()?;
-        Ok(Self { lexer, token, position, last_end: 0, sources: SourceMap::default() })
+        Ok(Self { lexer, token, position, last_end: 0, sources: SourceMap::default(), budget: Budget::default() })
     }
 
     /// The offset of the current token.
@@ -209,6 +211,16 @@ impl<'a> Tokens<'a> {
         self.last_end = self.lexer.at;
         (self.token, self.position) = self.lexer.next()?;
         Ok(token)
+    }
+
+    /// Counts an instruction, a label, a scope or a declared name that the tree is to hold.
+    pub fn count_statement(&mut self) -> Result<()> {
+        self.budget.spend(1, 0, self.position)
+    }
+
+    /// Counts anything smaller that the tree is to hold.
+    pub fn count_operand(&mut self) -> Result<()> {
+        self.budget.spend(0, 1, self.position)
     }
 
     pub fn expected<T>(&self, what: &str) -> Result<T> {
@@ -244,6 +256,7 @@ impl<'a> Tokens<'a> {
             return Ok(items);
         }
         loop {
+            self.count_operand()?;
             items.push(item(self)?);
             if self.eat(close)? {
                 return Ok(items);

@@ -65,6 +65,7 @@ impl<'a> Tokens<'a> {
     fn names(&mut self) -> Result<Vec<&'a str>> {
         let mut names = vec![self.name()?];
         while self.eat(",")? {
+            self.count_operand()?;
             names.push(self.name()?);
         }
         Ok(names)
@@ -74,6 +75,7 @@ impl<'a> Tokens<'a> {
         if self.annotation()? || self.eat(";")? {
             return Ok(());
         }
+        self.count_statement()?;
         let external = self.linkage()?;
         match self.token {
             Token::Dotted("entry" | "func") => module.functions.push(self.function()?),
@@ -122,9 +124,11 @@ impl<'a> Tokens<'a> {
         let mut parts = Vec::new();
         while self.position.line == line && self.token != Token::End {
             if let Token::Text(part) = self.advance()? {
+                self.count_operand()?;
                 parts.push(part);
             }
         }
+        self.count_operand()?;
         self.sources.files.insert(number, parts.join("/"));
         Ok(())
     }
@@ -163,6 +167,7 @@ impl<'a> Tokens<'a> {
                 }
             }
         }
+        self.count_operand()?;
         // A function that starts on the line where the last one ended replaces that one's end.
         self.sources.changes.pop_if(|(from, _)| *from > line);
         self.sources.changes.push((line, Some(location)));
@@ -238,6 +243,7 @@ impl<'a> Tokens<'a> {
     }
 
     fn declarator(&mut self, mut variable: Variable<'a>) -> Result<Variable<'a>> {
+        self.count_statement()?;
         variable.position = self.position;
         variable.name = self.name()?;
         variable.count = self.family_size()?;
@@ -356,6 +362,7 @@ impl<'a> Tokens<'a> {
             if self.annotation()? || self.eat(";")? {
                 continue;
             }
+            self.count_statement()?;
             if self.eat("{")? {
                 depth += 1;
                 if depth > MAX_SCOPE_DEPTH {
@@ -392,6 +399,7 @@ impl<'a> Tokens<'a> {
         }
         let mut modifiers = Vec::new();
         while let Token::Dotted(modifier) = self.token {
+            self.count_operand()?;
             modifiers.push(modifier);
             self.advance()?;
         }

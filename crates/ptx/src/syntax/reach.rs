@@ -8,6 +8,11 @@ use super::{Function, Layout, Module, Operand, Statement, Variable};
 use crate::graph::{Components, reverse_postorder};
 use crate::{Features, KernelInfo, Parameter, Space};
 
+/// Each kernel lists the external symbols that it reaches, which could take the square of the text. These bound one
+/// list, and all of them together.
+const MAX_LISTED_NAMES: usize = 64;
+const MAX_LISTED_BYTES: usize = 64 << 20;
+
 impl Function<'_> {
     /// Lays out a kernel's parameters. The parser has checked that they fit.
     pub fn parameter_layout(&self) -> Vec<Parameter> {
@@ -184,11 +189,11 @@ impl<'m, 'a> References<'m, 'a> {
             members.iter().for_each(|&member| totals[member] = Totals { features, local_bytes, listed: entry });
         }
 
-        let mut lists = FxHashMap::default();
+        let (mut lists, mut room) = (FxHashMap::default(), MAX_LISTED_BYTES);
         let describe = |(index, kernel): (usize, &Function<'a>)| {
             let Totals { features, local_bytes, listed: entry } = totals[index];
-            let (shared_bytes, external_symbols) =
-                lists.entry(entry).or_insert_with(|| self.list(&listed, entry)).clone();
+            let (shared_bytes, external) = lists.entry(entry).or_insert_with(|| self.list(&listed, entry));
+            let (shared_bytes, external_symbols) = (*shared_bytes, copy_names(external, &mut room));
             let parameters = kernel.parameter_layout();
             let parameter_bytes = parameters.last().map_or(0, |last| last.offset + last.size);
             let (name, bounds) = (kernel.name.to_owned(), kernel.bounds);
@@ -209,15 +214,24 @@ impl<'m, 'a> References<'m, 'a> {
     }
 
     /// The bytes of shared memory, and the external symbols, from `entry` on.
-    fn list(&self, listed: &[Listed<'_>], entry: Option<usize>) -> (u64, Vec<String>) {
+    fn list(&self, listed: &[Listed<'_>], entry: Option<usize>) -> (u64, Vec<&'a str>) {
         let groups = reverse_postorder(entry, |group| listed[group].next.clone());
         let nodes = || groups.iter().flat_map(|&group| listed[group].members).map(|&member| &self.nodes[member]);
         let mut shared: Vec<_> = nodes().flat_map(|node| &node.shared).collect();
         shared.sort_by_key(|variable| variable.position);
         let mut layout = Layout::default();
         shared.into_iter().for_each(|variable| _ = layout.place(variable.size, variable.align));
-        let mut external: Vec<_> = nodes().flat_map(|node| &node.external).map(|&name| name.to_owned()).collect();
-        external.sort();
-        (layout.size, external)
+        let mut external: Vec<_> = nodes().flat_map(|node| &node.external).copied().collect();
+        external.sort_unstable();
+        (layout.size, external[..external.len().min(MAX_LISTED_NAMES)].to_vec())
+    }
+}
+
+/// Once there is no `room` left, the start of the first name has to stand for all.
+fn copy_names(names: &[&str], room: &mut usize) -> Vec<String> {
+    *room = room.saturating_sub(names.iter().map(|name| size_of::<String>() + name.len()).sum());
+    match room {
+        0 => names.iter().take(1).map(|name| format!("{name:.80}")).collect(),
+        _ => names.iter().map(|&name| name.to_owned()).collect(),
     }
 }

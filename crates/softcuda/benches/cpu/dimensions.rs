@@ -18,13 +18,17 @@ pub struct Module {
     pub blocks: u32,
 }
 
-pub const DIMENSIONS: [Dimension; 14] = [
+pub const DIMENSIONS: [Dimension; 18] = [
     Dimension { name: "kernels", size: 100, module: kernels },
     Dimension { name: "instructions", size: 2000, module: instructions },
     Dimension { name: "branches", size: 200, module: branches },
     Dimension { name: "barriers", size: 100, module: barriers },
     Dimension { name: "loops", size: 100, module: loops },
-    Dimension { name: "nesting", size: 20, module: nesting },
+    Dimension { name: "nesting", size: 200, module: nesting },
+    Dimension { name: "nested_polls", size: 200, module: nested_polls },
+    Dimension { name: "nested_exits", size: 200, module: nested_exits },
+    Dimension { name: "overlaps", size: 200, module: overlaps },
+    Dimension { name: "tangle", size: 200, module: tangle },
     Dimension { name: "cases", size: 200, module: cases },
     Dimension { name: "live_values", size: 200, module: live_values },
     Dimension { name: "calls", size: 200, module: calls },
@@ -90,14 +94,46 @@ fn loops(count: usize) -> Module {
     module(kernel(0, &repeat(count, one)))
 }
 
-/// Loops within loops. Each runs once, since the word that it tests is zero.
+/// A jump that is never taken, since the word that it tests is zero. Only the running kernel can know that.
+fn never_to(label: &str, load: &str) -> String {
+    format!("{load}.global.u32 x, [p+{}]; setp.ne.u32 test, x, 0; @test bra {label};", 4 * THREADS)
+}
+
+/// Loops within loops. Each starts with `head`, and ends with a test of what `load` reads.
+fn nest(depth: usize, head: &str, load: &str) -> Module {
+    let open = repeat(depth, |n| format!("again{n}: {} {head}", mix(n)));
+    let close = repeat(depth, |n| never_to(&format!("again{}", depth - 1 - n), load));
+    module(kernel(0, &format!("{open} {close} done:")))
+}
+
 fn nesting(depth: usize) -> Module {
-    let open = repeat(depth, |n| format!("again{n}: {}", mix(n)));
-    let close = |n| {
-        let (offset, level) = (4 * THREADS, depth - 1 - n);
-        format!("ld.volatile.global.u32 x, [p+{offset}]; setp.ne.u32 test, x, 0; @test bra again{level};")
-    };
-    module(kernel(0, &(open + &repeat(depth, close))))
+    nest(depth, "", "ld")
+}
+
+/// Each loop may be waiting for another thread.
+fn nested_polls(depth: usize) -> Module {
+    nest(depth, "", "ld.volatile")
+}
+
+/// From each loop, a jump leaves them all.
+fn nested_exits(depth: usize) -> Module {
+    nest(depth, &never_to("done", "ld"), "ld")
+}
+
+/// Blocks that each may jump to the one that `target` names.
+fn jumps(count: usize, target: impl Fn(usize) -> usize) -> Module {
+    let block = |n| format!("block{n}: {} {}", mix(n), never_to(&format!("block{}", target(n)), "ld"));
+    module(kernel(0, &repeat(count, block)))
+}
+
+/// Loops of which each starts inside the one before, and ends after it.
+fn overlaps(count: usize) -> Module {
+    jumps(count, |n| n.saturating_sub(3))
+}
+
+/// Jumps forwards and back at random, which make cycles with many entries.
+fn tangle(count: usize) -> Module {
+    jumps(count, |n| fastrand::Rng::with_seed(n as u64).usize(..count))
 }
 
 fn cases(count: usize) -> Module {

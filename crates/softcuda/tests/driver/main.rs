@@ -11,6 +11,7 @@ mod faults;
 mod graphs;
 mod images;
 mod instructions;
+mod limits;
 mod matrices;
 mod memory;
 mod modules;
@@ -62,6 +63,10 @@ impl Rig {
     /// Why softcuda refuses a kernel, which it must.
     fn refusal(&self, module: Handle, name: &str) -> String {
         assert_eq!(self.function(module, name), Err(Code(801)));
+        self.last_refusal()
+    }
+
+    fn last_refusal(&self) -> String {
         let (mut reason, symbol) = ([0_u8; 256], "cuveeSoftcudaLastRefusal");
         let copy = unsafe { self.driver.symbol::<unsafe extern "C" fn(Handle, *mut u8, usize) -> usize>(symbol) };
         unsafe { copy(self.handle, reason.as_mut_ptr(), reason.len()) };
@@ -93,6 +98,19 @@ impl Deref for Rig {
     fn deref(&self) -> &Context {
         &self.context
     }
+}
+
+/// Whether this process runs the calling test and no other. If not, it has one run it that does, with these settings.
+fn is_alone(settings: &[(&str, &str)]) -> bool {
+    if std::env::var_os("ALONE").is_some() {
+        return true;
+    }
+    let (mut again, thread) = (std::process::Command::new(std::env::current_exe().unwrap()), std::thread::current());
+    again.args([thread.name().unwrap(), "--exact", "--include-ignored"]).env("ALONE", "1");
+    let output = again.envs(settings.iter().copied()).output().unwrap();
+    let [report, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success() && report.contains(" 1 passed"), "{}\n{report}{errors}", output.status);
+    false
 }
 
 /// One thread, on this stream.

@@ -49,12 +49,8 @@ fn the_checks_are_on_unless_the_setting_says_off() {
 
 #[test]
 fn the_last_context_leaves_no_thread() -> Outcome {
-    // Other tests have threads too, so this one runs again, alone in a process.
-    if std::env::var_os("ALONE").is_none() {
-        let mut again = Command::new(std::env::current_exe()?);
-        let output =
-            again.arg("the_last_context_leaves_no_thread").env("ALONE", "1").env("CUVEE_SOFT_THREADS", "4").output()?;
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+    // Other tests have threads too.
+    if !is_alone(&[("CUVEE_SOFT_THREADS", "4")]) {
         return Ok(());
     }
     let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();

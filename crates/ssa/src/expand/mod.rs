@@ -18,7 +18,7 @@ pub fn expand_arithmetic(function: &mut Function) {
     // Code built with `--use_fast_math` flushes every operand, but most are results that were just flushed.
     let mut flushed = FxHashSet::default();
     rewrite_insts(function, &mut Replacements::default(), |b, inst| {
-        let Op::Arithmetic(arithmetic) = inst.op else { return None };
+        let (Op::Arithmetic(arithmetic), 1..) = (inst.op, b.function().room) else { return None };
         let result = match arithmetic {
             Arithmetic::Float(op, ty, mode) => {
                 let operand =

@@ -176,6 +176,9 @@ pub struct Function {
     pub variables: PrimaryMap<Variable, Width>,
     /// Whether a [`Builder`](crate::Builder) simplifies operations as it makes them.
     pub folds: bool,
+    /// How many more operations it may get. Once that is 0, a pass may stop halfway, and the kernel is refused. It is
+    /// unbounded outside [`Program::build`](crate::Program::build).
+    pub(crate) room: usize,
     values: PrimaryMap<Value, (Width, Definition)>,
     constants: FxHashMap<(Width, u64), Value>,
 }
@@ -194,6 +197,7 @@ impl Function {
             insts: PrimaryMap::new(),
             variables: PrimaryMap::new(),
             folds,
+            room: usize::MAX,
             values: PrimaryMap::new(),
             constants: FxHashMap::default(),
         }
@@ -225,6 +229,10 @@ impl Function {
         *self.constants.entry((width, bits)).or_insert_with(|| self.values.push((width, Definition::Constant(bits))))
     }
 
+    pub(crate) fn spend(&mut self, operations: usize) {
+        self.room = self.room.saturating_sub(operations);
+    }
+
     pub fn add_block(&mut self) -> Block {
         self.blocks.push(BlockData::default())
     }
@@ -237,6 +245,7 @@ impl Function {
 
     /// Makes an instruction that is in no block yet.
     pub fn add_inst(&mut self, op: Op, arguments: &[Value], results: &[Width], line: u32) -> Inst {
+        self.spend(1 + (arguments.len() + results.len()) / 8);
         let inst = self.insts.next_key();
         let results = results.iter().map(|&width| self.values.push((width, Definition::Result(inst)))).collect();
         self.insts.push(InstData { op, arguments: Values::from_slice(arguments), results, line })

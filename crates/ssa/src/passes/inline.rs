@@ -65,7 +65,7 @@ impl<'i> Inliner<'i> {
             }
             total += size;
         }
-        Self { originals, sizes, budget: GROWTH * total + ALLOWANCE }
+        Self { originals, sizes, budget: (GROWTH * total + ALLOWANCE).min(crate::MAX_OPERATIONS / 2) }
     }
 
     /// Takes a callee's size from the budget, and returns it with the offset of its frame, which is above `frame_end`.

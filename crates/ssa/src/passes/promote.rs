@@ -44,6 +44,10 @@ pub(super) fn promote(function: &mut Function, tree: &Dominators, loops: Option<
             replacements.insert(read, search.on_entry(function, block));
         }
         while let Some(block) = search.unfilled.pop() {
+            function.spend(tree.predecessors[block].len().div_ceil(4));
+            if function.room == 0 {
+                return;
+            }
             for &from in &tree.predecessors[block] {
                 let value = search.on_exit(function, from);
                 let edges = function.blocks[from].end.edges_mut().iter_mut();

@@ -7,8 +7,8 @@ use super::Translator;
 use crate::{Block, Edge, End, Function, Op, Trap, Value, Values, Width};
 
 impl Translator<'_, '_> {
-    /// Returns false if it takes more than `room` operations.
-    pub fn body(&mut self, room: usize) -> bool {
+    /// Returns false if the function runs out of room.
+    pub fn body(&mut self) -> bool {
         let (b, source) = (self.b, self.source);
         for offset in (source.results_end..source.parameters_end).step_by(4) {
             let word = b.function_mut().add_parameter(Function::ENTRY, Width::B32);
@@ -21,7 +21,7 @@ impl Translator<'_, '_> {
             label.into_iter().for_each(|block| self.fall_into(block));
             b.line.set(instruction.line);
             self.guarded(instruction, &labels);
-            if b.function().insts.len() > room {
+            if b.function().room == 0 {
                 return false;
             }
         }

@@ -28,7 +28,7 @@ pub struct Context<'a> {
 /// Returns `None` if it takes more than `room` operations.
 pub fn function(context: Context<'_>, source: &ptx::Function, room: usize) -> Option<Function> {
     let mut function = Function::new(source.name.clone(), source.line, context.options.optimize);
-    function.frame_align = source.frame_align;
+    (function.frame_align, function.room) = (source.frame_align, room);
     let mut variables = |ty: &Type| {
         let low = function.variables.push(Width::of(*ty));
         [low, if *ty == Type::B128 { function.variables.push(Width::B64) } else { low }]
@@ -44,7 +44,7 @@ pub fn function(context: Context<'_>, source: &ptx::Function, room: usize) -> Op
         known: SecondaryMap::new(),
         guard: None,
     };
-    translator.body(room).then_some(function)
+    translator.body().then_some(function)
 }
 
 struct Translator<'t, 'f> {
