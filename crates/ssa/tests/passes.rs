@@ -115,6 +115,29 @@ fn a_value_varies_after_threads_have_parted_ways() {
     assert_eq!(stride_of_r0(&count_to("t")), None);
 }
 
+/// By the definition: without a block's dominator, the entry does not reach it.
+#[test]
+fn dominators_of_random_graphs_are_right() {
+    for seed in 0..300 {
+        let (mut rng, mut function) = (fastrand::Rng::with_seed(seed), Function::new("f".to_owned(), 1, false));
+        let blocks: Vec<_> = (0..rng.usize(1..14)).map(|_| function.add_block()).collect();
+        let index = function.constant(Width::B32, 0);
+        for data in function.blocks.values_mut() {
+            let edges = (0..rng.usize(1..4)).map(|_| blocks[rng.usize(..blocks.len())].into());
+            data.end = End::Switch(index, edges.collect());
+        }
+        let tree = Dominators::new(&function);
+        for &above in &tree.order {
+            let mut cut = function.clone();
+            cut.blocks[above].end = End::Exit;
+            let reached = reachable_blocks(&cut);
+            for &below in &tree.order {
+                assert_eq!(tree.dominates(above, below), above == below || !reached.contains(&below), "seed {seed}");
+            }
+        }
+    }
+}
+
 #[test]
 fn the_verifier_names_each_broken_rule() {
     let complaint = |build: fn(&Builder<'_>)| {

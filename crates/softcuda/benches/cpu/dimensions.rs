@@ -18,13 +18,14 @@ pub struct Module {
     pub blocks: u32,
 }
 
-pub const DIMENSIONS: [Dimension; 18] = [
+pub const DIMENSIONS: [Dimension; 19] = [
     Dimension { name: "kernels", size: 100, module: kernels },
     Dimension { name: "instructions", size: 2000, module: instructions },
     Dimension { name: "branches", size: 200, module: branches },
     Dimension { name: "barriers", size: 100, module: barriers },
     Dimension { name: "loops", size: 100, module: loops },
     Dimension { name: "nesting", size: 200, module: nesting },
+    Dimension { name: "nested_counts", size: 200, module: nested_counts },
     Dimension { name: "nested_polls", size: 200, module: nested_polls },
     Dimension { name: "nested_exits", size: 200, module: nested_exits },
     Dimension { name: "overlaps", size: 200, module: overlaps },
@@ -108,6 +109,18 @@ fn nest(depth: usize, head: &str, load: &str) -> Module {
 
 fn nesting(depth: usize) -> Module {
     nest(depth, "", "ld")
+}
+
+/// Each loop has a counter, which is live in all the loops inside it.
+fn nested_counts(depth: usize) -> Module {
+    let open = repeat(depth, |n| format!("mov.u32 %i{n}, 0; again{n}: {}", mix(n)));
+    let close = |n| {
+        let (offset, n) = (4 * THREADS, depth - 1 - n);
+        format!(
+            "ld.global.u32 x, [p+{offset}]; add.u32 %i{n}, %i{n}, 1; setp.lt.u32 test, %i{n}, x; @test bra again{n};"
+        )
+    };
+    module(kernel(0, &format!(".reg .b32 %i<{depth}>; {open} {}", repeat(depth, close))))
 }
 
 /// Each loop may be waiting for another thread.

@@ -25,7 +25,6 @@ pub struct Dominators {
 }
 
 impl Dominators {
-    /// By the method of Cooper, Harvey and Kennedy.
     pub fn new(function: &Function) -> Self {
         let order = reachable_blocks(function);
         let (mut position, mut predecessors) = (SecondaryMap::new(), SecondaryMap::<_, Vec<_>>::new());
@@ -37,29 +36,9 @@ impl Dominators {
                 }
             }
         }
-        let mut parents = vec![None; order.len()];
-        parents[0] = Some(0);
-        let mut has_changed = true;
-        while std::mem::take(&mut has_changed) {
-            for (index, &block) in order.iter().enumerate().skip(1) {
-                // From the last predecessor back, a ladder of exits to one block is climbed only once.
-                let known =
-                    predecessors[block].iter().rev().map(|&from| position[from]).filter(|&it| parents[it].is_some());
-                let parent = known.reduce(|mut a, mut b| {
-                    while a != b {
-                        let deeper = if a > b { &mut a } else { &mut b };
-                        *deeper = parents[*deeper].unwrap_or(0);
-                    }
-                    a
-                });
-                has_changed |= std::mem::replace(&mut parents[index], parent) != parent;
-            }
-        }
-
-        let (mut parent, mut sizes) = (SecondaryMap::with_default(Function::ENTRY), vec![1; order.len()]);
+        let (parent, mut sizes) = (immediate_dominators(function, &predecessors), vec![1; order.len()]);
         for index in (1..order.len()).rev() {
-            let above = parents[index].unwrap_or(0);
-            (parent[order[index]], sizes[above]) = (order[above], sizes[above] + sizes[index]);
+            sizes[position[parent[order[index]]]] += sizes[index];
         }
         let (mut spans, mut next_free) = (SecondaryMap::new(), SecondaryMap::new());
         for (&block, size) in order.iter().zip(sizes) {
@@ -80,16 +59,72 @@ impl Dominators {
     }
 
     /// For each block, the first ones that it reaches and does not strictly dominate.
+    ///
+    /// In a nest of loops that would be every header around it, and so the square of the depth. Whatever is in the
+    /// frontier of the nearest header is therefore left out, which changes no iterated frontier.
     pub(crate) fn frontiers(&self) -> SecondaryMap<Block, Vec<Block>> {
-        let mut frontiers = SecondaryMap::<_, Vec<_>>::new();
-        for &block in &self.order {
+        let (mut frontiers, mut headers) = (SecondaryMap::<_, Vec<_>>::new(), SecondaryMap::<_, Option<Block>>::new());
+        let is_header = |&block: &Block| self.predecessors[block].iter().any(|&from| self.dominates(block, from));
+        let (inner_first, others): (Vec<_>, Vec<_>) = self.order.iter().copied().rev().partition(is_header);
+        for block in inner_first.into_iter().chain(others) {
+            let top = self.parent[block];
             for mut runner in self.predecessors[block].iter().copied() {
-                while runner != self.parent[block] && frontiers[runner].last() != Some(&block) {
+                while runner != top && frontiers[runner].last() != Some(&block) {
+                    if let Some(header) = headers[runner].filter(|&header| !self.dominates(header, top)) {
+                        runner = header;
+                        continue;
+                    }
                     frontiers[runner].push(block);
+                    if runner != block && self.dominates(block, runner) {
+                        headers[runner].get_or_insert(block);
+                    }
                     runner = self.parent[runner];
                 }
             }
         }
         frontiers
     }
+}
+
+/// By Georgiadis's Semi-NCA, whose time does not grow with the depth of loops. Blocks go by their depth-first numbers.
+fn immediate_dominators(
+    function: &Function,
+    predecessors: &SecondaryMap<Block, Vec<Block>>,
+) -> SecondaryMap<Block, Block> {
+    let (mut blocks, mut parents, mut numbers) = (Vec::new(), Vec::new(), SecondaryMap::<_, Option<usize>>::new());
+    let mut pending = vec![(Function::ENTRY, 0)];
+    while let Some((block, parent)) = pending.pop() {
+        if numbers[block].is_none() {
+            pending.extend(function.successors(block).map(|to| (to, blocks.len())));
+            numbers[block] = Some(blocks.len());
+            blocks.push(block);
+            parents.push(parent);
+        }
+    }
+    // For a block that is done, `least` is the lowest semidominator on the way up to, but without, its `ancestors`.
+    let (mut semidominators, mut least, mut ancestors) = (parents.clone(), parents.clone(), parents.clone());
+    let mut path = Vec::new();
+    for number in (1..blocks.len()).rev() {
+        for mut top in predecessors[blocks[number]].iter().filter_map(|&from| numbers[from]) {
+            while top > number {
+                path.push(top);
+                top = ancestors[top];
+            }
+            let mut lowest = if path.is_empty() { top } else { usize::MAX };
+            while let Some(below) = path.pop() {
+                lowest = lowest.min(least[below]);
+                (least[below], ancestors[below]) = (lowest, top);
+            }
+            semidominators[number] = semidominators[number].min(lowest);
+        }
+        least[number] = semidominators[number];
+    }
+    let mut dominators = SecondaryMap::with_default(Function::ENTRY);
+    for number in 1..blocks.len() {
+        while parents[number] > semidominators[number] {
+            parents[number] = parents[parents[number]];
+        }
+        dominators[blocks[number]] = blocks[parents[number]];
+    }
+    dominators
 }

@@ -1,5 +1,7 @@
 //! A function's loops, and an order of its blocks that keeps each loop together.
 
+use std::ops::Range;
+
 use cranelift_entity::SecondaryMap;
 
 use super::Dominators;
@@ -13,7 +15,7 @@ pub struct Loop {
     pub parent: Option<LoopId>,
     /// 1 for a loop that is in no other.
     pub depth: u32,
-    /// The blocks outside it that its edges lead to.
+    /// The blocks outside it that its edges lead to, each once.
     pub exits: Vec<Block>,
 }
 
@@ -21,12 +23,21 @@ pub struct Loops {
     /// Each comes before the one around it.
     pub loops: Vec<Loop>,
     pub innermost: SecondaryMap<Block, Option<LoopId>>,
+    /// The numbers of each loop and of those inside it, in a preorder of the nest.
+    spans: Vec<Range<usize>>,
 }
 
+/// The most [`Loop::exits`] of all loops together, which can be the square of a function's length.
+const MAX_EXITS: usize = 1 << 26;
+
 impl Loops {
-    /// `None` if a cycle has more than one entry.
+    /// `None` if a cycle has more than one entry, or the loops have more than 2^26 exits in all.
     pub fn new(function: &Function, tree: &Dominators) -> Option<Self> {
-        let mut this = Self { loops: Vec::new(), innermost: SecondaryMap::new() };
+        let mut this = Self {
+            loops: Vec::new(),
+            innermost: SecondaryMap::with_capacity(function.blocks.len()),
+            spans: Vec::new(),
+        };
         // For each loop, one around it that is as far out as has been found.
         let mut outer: Vec<LoopId> = Vec::new();
         for &header in tree.order.iter().rev() {
@@ -57,17 +68,41 @@ impl Loops {
                 pending.extend(&tree.predecessors[block]);
             }
         }
-        for id in (0..this.loops.len()).rev() {
-            this.loops[id].depth += this.loops[id].parent.map_or(0, |parent| this.loops[parent].depth);
-        }
-        for &from in &tree.order {
-            for to in function.successors(from) {
-                for id in this.left_between(from, to) {
+        this.number_nest();
+        let mut room = MAX_EXITS;
+        for &to in &tree.order {
+            for &from in &tree.predecessors[to] {
+                let mut around = this.innermost[from];
+                while let Some(id) =
+                    around.filter(|&id| !this.holds(id, to) && this.loops[id].exits.last() != Some(&to))
+                {
                     this.loops[id].exits.push(to);
+                    (around, room) = (this.loops[id].parent, room.checked_sub(1)?);
                 }
             }
         }
         Some(this)
+    }
+
+    /// Gives each loop its depth and its span.
+    fn number_nest(&mut self) {
+        // One more entry stands for the whole function.
+        let whole = self.loops.len();
+        let (mut sizes, mut next_free) = (vec![1; whole + 1], vec![0; whole + 1]);
+        self.loops.iter().enumerate().for_each(|(id, it)| sizes[it.parent.unwrap_or(whole)] += sizes[id]);
+        self.spans = vec![0..0; whole];
+        for id in (0..whole).rev() {
+            let parent = self.loops[id].parent;
+            self.loops[id].depth += parent.map_or(0, |parent| self.loops[parent].depth);
+            let start = next_free[parent.unwrap_or(whole)];
+            next_free[parent.unwrap_or(whole)] += sizes[id];
+            (self.spans[id], next_free[id]) = (start..start + sizes[id], start + 1);
+        }
+    }
+
+    /// Whether a block is in a loop, or in one inside it.
+    pub fn holds(&self, id: LoopId, block: Block) -> bool {
+        self.innermost[block].is_some_and(|inner| self.spans[id].contains(&self.spans[inner].start))
     }
 
     pub fn depth(&self, block: Block) -> u32 {
@@ -80,17 +115,8 @@ impl Loops {
 
     /// The loops that hold `from` but not `to`, the innermost first.
     pub fn left_between(&self, from: Block, to: Block) -> Vec<LoopId> {
-        let (mut left, mut ours, mut theirs) = (Vec::new(), self.innermost[from], self.innermost[to]);
-        while let Some(id) = ours.filter(|_| ours != theirs) {
-            match theirs.filter(|&other| self.loops[other].depth > self.loops[id].depth) {
-                Some(deeper) => theirs = self.loops[deeper].parent,
-                None => {
-                    left.push(id);
-                    ours = self.loops[id].parent;
-                }
-            }
-        }
-        left
+        let around = std::iter::successors(self.innermost[from], |&id| self.loops[id].parent);
+        around.take_while(|&id| !self.holds(id, to)).collect()
     }
 
     /// The blocks in an order in which only an edge to a loop's header leads back. Each loop is one stretch of it, and

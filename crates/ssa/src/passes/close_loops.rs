@@ -58,7 +58,9 @@ fn read_escaping_values_from_variables(function: &mut Function, tree: &Dominator
         function.definitions_in(block).for_each(|value| homes[value] = Some(block));
     }
     for &block in &tree.order {
-        let escapes = |value: &Value| homes[*value].is_some_and(|home| !loops.left_between(home, block).is_empty());
+        let escapes = |value: &Value| {
+            homes[*value].and_then(|home| loops.innermost[home]).is_some_and(|id| !loops.holds(id, block))
+        };
         let (mut reads, mut insts) = (FxHashMap::default(), Vec::new());
         for value in function.uses_in(block).filter(escapes).collect::<Vec<_>>() {
             let (width, line) = (function.width(value), function.line);

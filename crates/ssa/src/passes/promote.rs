@@ -39,7 +39,7 @@ pub(super) fn promote(function: &mut Function, tree: &Dominators, loops: Option<
     }
     let frontiers = tree.frontiers();
     for (variable, uses) in uses.iter().filter(|(_, uses)| !uses.reads.is_empty()) {
-        let mut search = Search::new(tree, function.variables[variable], &uses.writes, &frontiers, loops);
+        let mut search = Search::new(tree, function.variables[variable], uses, &frontiers, loops);
         for &(block, read) in &uses.reads {
             replacements.insert(read, search.on_entry(function, block));
         }
@@ -76,17 +76,31 @@ impl<'s> Search<'s> {
     fn new(
         tree: &'s Dominators,
         width: Width,
-        writes: &[(Block, Value)],
+        Uses { writes, reads }: &Uses,
         frontiers: &SecondaryMap<Block, Vec<Block>>,
         loops: Option<&Loops>,
     ) -> Self {
         let (mut meetings, mut left) = (FxHashMap::default(), FxHashSet::default());
-        let mut sites: Vec<_> = writes.iter().map(|(block, _)| *block).collect();
+        // Nothing matters above a write that every read comes through, or beyond a loop that holds it and them. Without
+        // these two bounds, each variable of a nest of loops would be followed out through all of them.
+        let starts = || reads.iter().map(|&(block, _)| tree.span(block).start);
+        let (first, last) = (starts().min().unwrap_or(0), starts().max().unwrap_or(0));
+        let writers = || writes.iter().map(|(block, _)| *block);
+        let above_all = writers().filter(|&block| tree.span(block).start < first && last < tree.span(block).end);
+        let root = above_all.max_by_key(|&block| tree.span(block).start);
+        let matters = |block: Block| root.is_none_or(|root| block != root && tree.dominates(root, block));
+        let is_left = |loops: &Loops, id| {
+            root.is_none_or(|root| !loops.holds(id, root)) || reads.iter().any(|&(block, _)| !loops.holds(id, block))
+        };
+        let mut sites: Vec<_> = writers().filter(|&block| matters(block)).chain(root).collect();
         let mut done = 0;
         while let Some(&site) = sites.get(done) {
-            let around = loops.and_then(|loops| Some((loops, loops.innermost[site].filter(|&id| left.insert(id))?)));
+            let around = loops.and_then(|loops| {
+                Some((loops, loops.innermost[site].filter(|&id| left.insert(id) && is_left(loops, id))?))
+            });
             let exits = around.into_iter().flat_map(|(loops, id)| &loops.loops[id].exits);
-            sites.extend(frontiers[site].iter().chain(exits).filter(|&&block| meetings.insert(block, None).is_none()));
+            let further = frontiers[site].iter().chain(exits);
+            sites.extend(further.filter(|&&block| matters(block) && meetings.insert(block, None).is_none()));
             done += 1;
         }
         sites.sort_unstable_by_key(|&site| tree.span(site).start);
