@@ -118,12 +118,18 @@ impl Emitter<'_> {
 
     /// Whether the access at `address` is allowed, and the one so many accesses `further` on as well.
     pub fn is_allowed(&mut self, site: Site, address: Value, further: i64) -> Value {
+        let further = (further != 0).then(|| self.constant(self.type_of(address), further as u64));
+        self.are_allowed(site, address, further)
+    }
+
+    /// The same, for a distance that the code computes.
+    pub fn are_allowed(&mut self, site: Site, address: Value, further: Option<Value>) -> Value {
         let [start, count] = self.allowed_range(site);
         // The rotation moves the bits of a misaligned address to the top, so one comparison covers both.
         let offset = self.ins().isub(address, start);
         let mut index = self.ins().rotr_imm_u(offset, i64::from(site.bytes.ilog2()));
-        if further != 0 {
-            let last = self.plus(index, further);
+        if let Some(further) = further {
+            let last = self.ins().iadd(index, further);
             index = self.ins().umax(index, last);
         }
         self.ins().icmp(IntCC::UnsignedLessThan, index, count)

@@ -166,7 +166,10 @@ impl Group<'_, '_> {
 
     /// Where each lane's span starts, and whether all of them are allowed.
     fn places(&mut self, batch: &Batch, site: Site, stride: Option<i64>) -> (Places, Value) {
-        let Some(stride) = stride else { return self.scattered_places(batch, site) };
+        let Some(stride) = stride else {
+            let indexed = if is_window(site.space) { None } else { self.indexed_places(batch, site) };
+            return indexed.unwrap_or_else(|| self.scattered_places(batch, site));
+        };
         let (bytes, reach) = (i64::from(batch.bytes), stride * (LANES as i64 - 1));
         let first = self.first(batch.address);
         let lowest = self.e.plus(first, batch.span.start.wrapping_add(reach.min(0)));

@@ -7,8 +7,10 @@
 mod arithmetic;
 mod cells;
 mod control;
+mod indexed;
 mod lanes;
 mod memory;
+mod slots;
 mod transfer;
 mod warp;
 
@@ -42,8 +44,6 @@ struct Group<'g, 'a> {
     /// The lanes that run the current block, as 32 bits. It is never 0.
     mask: Value,
     block: ssa::Block,
-    /// For each block, how many edges so far bring lanes to join others there.
-    merges: SecondaryMap<ssa::Block, usize>,
     /// The places of the accesses in windows that have been checked, and where. The key is the address, the space, the
     /// size and the offset.
     checked: FxHashMap<(ssa::Value, Space, u32, i64), (ssa::Block, Places)>,
@@ -51,8 +51,8 @@ struct Group<'g, 'a> {
 
 impl<'g, 'a> Group<'g, 'a> {
     fn new(e: &'g mut Emitter<'a>, lockstep: &'a Lockstep, mask: Value) -> Self {
-        let (values, merges, checked) = Default::default();
-        Self { function: e.function, e, lockstep, values, mask, block: ssa::Function::ENTRY, merges, checked }
+        let (values, checked) = Default::default();
+        Self { function: e.function, e, lockstep, values, mask, block: ssa::Function::ENTRY, checked }
     }
 
     /// Any instruction but a load or a store.

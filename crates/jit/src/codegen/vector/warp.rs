@@ -152,12 +152,6 @@ impl Warp<'_, '_> {
             let neutral = group.vector_constant(I32X4, |_| neutral.into());
             group.blend(&running, &parts, &[neutral; LANES / WORDS])
         });
-        let group = &mut self.group;
-        let mut total = parts[1..].iter().fold(parts[0], |total, &part| group.e.binary(op, total, part, None));
-        for words in [[2, 3, 0, 1], [1, 0, 3, 2]] {
-            let others = group.pick([total; 2], words, I32X4);
-            total = group.e.binary(op, total, others, None);
-        }
-        vec![total; parts.len()]
+        vec![self.group.across_lanes(op, &parts); parts.len()]
     }
 }
