@@ -12,7 +12,7 @@ use crate::{
     driver::{Api, VulkanDriver},
     error::{Error, Result},
     next::NextInstance,
-    profile::{self, Offer, Side},
+    profile::{self, Offer, ShaderSupport, Side},
     settings::{ClientAbi, LAYER_NAME, Route, Settings, Subgroup},
     side::cuda::{self, Fallback},
 };
@@ -41,7 +41,10 @@ pub struct Physical {
 /// What serves a physical device.
 pub struct Service {
     pub offer: Offer,
-    pub cuda: cuda::Device,
+    /// `None` where kernels run as shaders.
+    pub cuda: Option<cuda::Device>,
+    /// Why shaders stand in for CUDA, on NVIDIA's own driver.
+    cuda_failure: Option<Error>,
 }
 
 impl Physical {
@@ -74,10 +77,14 @@ impl Physical {
     fn service_or(&self, fallback: Fallback) -> Result<&Service> {
         let service = self.service.get_or_init(|| {
             let name = &self.driver().name;
-            let found = self.check_without_cuda().and_then(|()| self.pair(fallback));
+            let found = self.check_without_cuda().and_then(|()| self.find_service(fallback));
             found
-                .inspect(|Service { cuda, .. }| {
-                    tracing::info!("{name} is paired with CUDA device {}, {}", cuda.ordinal, cuda.name)
+                .inspect(|service| match (&service.cuda, &service.cuda_failure) {
+                    (Some(cuda), _) => {
+                        tracing::info!("{name} is paired with CUDA device {}, {}", cuda.ordinal, cuda.name)
+                    }
+                    (None, Some(error)) => tracing::info!("{name} runs kernels as shaders, since {error}"),
+                    (None, None) => tracing::info!("{name} runs kernels as shaders"),
                 })
                 .inspect_err(|error| tracing::info!("{name} has no route: {error}"))
         });
@@ -94,9 +101,32 @@ impl Physical {
                 "DXVK and vkd3d-proton gain nothing from Cuvee on a driver that has the NVX extensions itself; \
                  set CUVEE_ROUTE=cuda to serve them all the same",
             ),
+            Route::Auto if self.engine == Engine::Direct3D && driver.takes_only_cubins() => Some(
+                "DXVK and vkd3d-proton are left to a driver that has the NVX extensions itself; \
+                 set CUVEE_ROUTE=shader to serve them all the same",
+            ),
             _ => None,
         };
         driver.shortcoming.or(obstacle).map_or(Ok(()), |obstacle| Err(Error::refused(obstacle)))
+    }
+
+    /// `auto` takes shaders on a GPU that CUDA cannot serve, unless its driver has the NV extension itself.
+    fn find_service(&self, fallback: Fallback) -> Result<Service> {
+        let (driver, route) = (self.driver(), self.settings.route);
+        let shaders = |cuda_failure: Option<Error>| match (ShaderSupport::of(driver), cuda_failure) {
+            (Ok(support), cuda_failure) => {
+                Ok(Service { offer: support.offer(driver, route), cuda: None, cuda_failure })
+            }
+            (Err(why), Some(error)) => Err(Error::refused(format!("{error}. Nor can kernels run as shaders: {why}"))),
+            (Err(why), None) => Err(Error::refused(format!("kernels cannot run as shaders: {why}"))),
+        };
+        match route {
+            Route::Shader => shaders(None),
+            Route::Auto if !driver.is_cpu() && !driver.launch_apis.contains(&Api::Nv) => {
+                self.pair(fallback).or_else(|error| shaders(driver.is_nvidias.then_some(error)))
+            }
+            _ => self.pair(fallback),
+        }
     }
 
     fn pair(&self, fallback: Fallback) -> Result<Service> {
@@ -107,8 +137,9 @@ impl Physical {
             warp_size: cuda.warp_size,
             limits: cuda.limits,
             pairing: Some(pairing),
+            shader: None,
         };
-        Ok(Service { offer, cuda })
+        Ok(Service { offer, cuda: Some(cuda), cuda_failure: None })
     }
 
     /// Every Wine process lists extensions, and few launch a kernel. So where a route is all but sure to be found,
@@ -124,7 +155,8 @@ impl Physical {
     }
 
     fn has_native_side(&self) -> bool {
-        profile::sides_for(self.driver(), self.settings.route).contains(Side::Native)
+        let (driver, route) = (self.driver(), self.settings.route);
+        profile::sides_for(driver, route).contains(Side::Native) || (route == Route::Auto && driver.takes_only_cubins())
     }
 
     /// The driver's extensions, and the layer's. The driver is asked each time, so that its failure reaches the program.
@@ -174,7 +206,7 @@ impl Physical {
             && !self.has_native_side()
             && self.engine != Engine::Direct3D
             && self.settings.client_abi() == ClientAbi::Wow64
-            && self.is_served()
+            && self.service().is_ok_and(|service| service.cuda.is_some())
     }
 
     /// Changes the properties that the driver has filled in.
@@ -209,14 +241,26 @@ impl Physical {
     }
 
     fn status(&self) -> String {
-        let Service { offer, cuda: cuda::Device { ordinal, name, .. } } = match self.service() {
+        let Service { offer, cuda, cuda_failure } = match self.service() {
             Ok(service) => service,
             Err(error) => return format!("route=none; {error}"),
         };
-        let own = self.driver().launch_apis.iter().map(|api| api.extension().to_string_lossy()).collect::<Vec<_>>();
+        let own = match self.driver().takes_only_cubins() {
+            true => vec![format!("{} for machine code", Api::Nvx.extension().to_string_lossy()).into()],
+            false => self.driver().launch_apis.iter().map(|api| api.extension().to_string_lossy()).collect::<Vec<_>>(),
+        };
         let native = offer.sides.contains(Side::Native).then(|| format!(", and the driver's {}", own.join(" and ")));
         // Wine's vulkan-1.dll reads the compute capability from this text.
-        let (route, (major, minor)) = (offer.route_name(), offer.capability);
-        format!("route={route}; CUDA device {ordinal} (sm_{major}{minor}), {name}{}", native.unwrap_or_default())
+        let (route, (major, minor), native) = (offer.route_name(), offer.capability, native.unwrap_or_default());
+        let width = offer.shader.as_ref().map_or(0, |support| support.target.subgroup_width);
+        match cuda {
+            Some(cuda::Device { ordinal, name, .. }) => {
+                format!("route={route}; CUDA device {ordinal} (sm_{major}{minor}), {name}{native}")
+            }
+            None => {
+                let cause = cuda_failure.as_ref().map(|error| format!(", since {error}")).unwrap_or_default();
+                format!("route={route}; PTX (sm_{major}{minor}) as shaders on subgroups of {width}{native}{cause}")
+            }
+        }
     }
 }

@@ -18,8 +18,12 @@ const STACK_BYTES: usize = 16 << 20;
 
 /// Runs `work` on a large stack, and waits for it.
 pub fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    on_stack_of(STACK_BYTES, work)
+}
+
+pub fn on_stack_of<T: Send>(bytes: usize, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| {
-        let worker = start("cuvee-compile", |builder| builder.spawn_scoped(scope, work))?;
+        let worker = start("cuvee-compile", |builder| builder.stack_size(bytes).spawn_scoped(scope, work))?;
         worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }

@@ -21,6 +21,7 @@ static WRITER: Mutex<Option<Writer>> = Mutex::new(None);
 pub enum Track {
     InBand = 1 << 30,
     Cuda,
+    Shader,
 }
 
 struct Writer {
@@ -91,9 +92,10 @@ impl Writer {
             empty => {
                 let title = |track: Track, name| json!({ "ph": "M", "pid": std::process::id(), "tid": track as i32, "name": "thread_name", "args": { "name": name } });
                 text = format!(
-                    "[{},\n{}{text}",
+                    "[{},\n{},\n{}{text}",
                     title(Track::InBand, "Kernels in band"),
-                    title(Track::Cuda, "Kernels on CUDA")
+                    title(Track::Cuda, "Kernels on CUDA"),
+                    title(Track::Shader, "Kernels as shaders")
                 );
                 empty.insert(create(&self.path)?)
             }

@@ -10,7 +10,7 @@ use std::{
 
 use ash::vk;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Command {
     BindPipeline,
     SetPrimitiveRestartIndexEXT,

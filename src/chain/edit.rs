@@ -18,6 +18,14 @@ pub struct Chain<'a> {
     originals: PhantomData<&'a ()>,
 }
 
+/// Where a `VkBool32` is, in a struct of features.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flag {
+    pub s_type: vk::StructureType,
+    pub struct_size: usize,
+    pub offset: usize,
+}
+
 struct Link {
     s_type: vk::StructureType,
     words: Box<[u64]>,
@@ -76,6 +84,17 @@ impl Chain<'_> {
             self.links.push(Link { s_type: T::STRUCTURE_TYPE, words });
         }
         self.get().expect("the struct was there, or has been added")
+    }
+
+    /// Its struct is added, with all of its members false, if the chain has none.
+    pub fn flag(&mut self, Flag { s_type, struct_size, offset }: Flag) -> &mut vk::Bool32 {
+        let index = self.links.iter().position(|link| link.s_type == s_type).unwrap_or_else(|| {
+            let mut words = vec![0; struct_size.div_ceil(8)].into_boxed_slice();
+            bytemuck::cast_slice_mut(&mut words)[0] = s_type.as_raw();
+            self.links.push(Link { s_type, words });
+            self.links.len() - 1
+        });
+        &mut bytemuck::cast_slice_mut(&mut self.links[index].words)[offset / size_of::<vk::Bool32>()]
     }
 
     pub fn remove<T: TaggedStructure + Copy>(&mut self) -> Option<T> {

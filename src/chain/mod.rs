@@ -11,7 +11,7 @@ use std::{ffi::c_void, iter, ptr::NonNull, slice};
 
 use ash::vk::{self, TaggedStructure};
 pub use deep::Copier;
-pub use edit::Chain;
+pub use edit::{Chain, Flag};
 pub use valid::{Output, Valid};
 
 /// Each struct of a chain.

@@ -20,6 +20,7 @@ use crate::{
         Sides,
         cuda::{self, CudaSide, Images, Memories},
         native::NativeSide,
+        shader::ShaderSide,
     },
     submit::Scheduler,
 };
@@ -34,6 +35,9 @@ pub struct Device {
     pub messengers: Arc<Messengers>,
     pub queues: Mutex<Vec<vk::Queue>>,
     pub pools: Mutex<FxHashMap<vk::CommandPool, FxHashSet<vk::CommandBuffer>>>,
+    /// The pools whose buffers cannot take a dispatch, each with the reason.
+    pub pools_without_compute: Mutex<FxHashMap<vk::CommandPool, &'static str>>,
+    pub driver: Arc<VulkanDriver>,
     /// The modules and functions, by handle.
     pub objects: Mutex<FxHashMap<u64, Object>>,
 }
@@ -51,18 +55,31 @@ impl Device {
         driver: &Arc<VulkanDriver>,
         messengers: Arc<Messengers>,
         profile: Profile,
-        cuda: &cuda::Device,
+        cuda: Option<&cuda::Device>,
     ) -> Self {
-        let cuda = CudaSide::new(&next, driver, &messengers, cuda, &profile).map(Arc::new);
+        let cuda = cuda.and_then(|cuda| CudaSide::new(&next, driver, &messengers, cuda, &profile)).map(Arc::new);
+        let shader = profile.shader.clone().map(|profile| Arc::new(ShaderSide::new(&next, driver, profile)));
         let has_images = profile.image_handles == Some(Side::Cuda) || profile.sharing() == Some(Sharing::Exported);
         let images = cuda.clone().filter(|_| has_images).map(Images::new);
         let native = profile.native.clone().map(|profile| NativeSide { next: next.clone(), profile });
-        let sides = Arc::new(Sides { profile, native, cuda, has_kernel_that_cuts: false.into() });
+        let sides = Arc::new(Sides { profile, native, cuda, shader, has_kernel_that_cuts: false.into() });
 
         let recorder = Arc::new(Recorder::new(&next, driver, sides.clone(), messengers.clone()));
-        let scheduler = Arc::new(Scheduler::new(next.clone(), messengers.clone()));
-        let (queues, pools, objects) = Default::default();
-        Self { next, sides, images, recorder, scheduler, messengers, queues, pools, objects }
+        let scheduler = Arc::new(Scheduler::new(next.clone(), messengers.clone(), sides.shader.clone()));
+        let (queues, pools, pools_without_compute, objects) = Default::default();
+        Self {
+            next,
+            sides,
+            images,
+            recorder,
+            scheduler,
+            messengers,
+            queues,
+            pools,
+            pools_without_compute,
+            driver: driver.clone(),
+            objects,
+        }
     }
 
     pub fn profile(&self) -> &Profile {

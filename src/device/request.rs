@@ -6,10 +6,11 @@ use ash::{ext, khr, nvx, vk};
 
 use crate::{
     chain::{Chain, Valid},
-    driver::{Api, VulkanDriver},
+    driver::{Api, Feature, VulkanDriver},
     error::{Error, Result},
     physical::{Physical, Service},
     profile::{CudaProfile, Profile, Sharing, Side, Wishes},
+    settings::Route,
     trace,
 };
 
@@ -27,6 +28,8 @@ pub struct Amended<'a> {
     pub extensions: Vec<&'a CStr>,
     /// `None` while the program's own chain will do.
     chain: Option<Chain<'a>>,
+    /// The same for `pEnabledFeatures`.
+    core_features: Option<vk::PhysicalDeviceFeatures>,
 }
 
 impl<'a> DeviceRequest<'a> {
@@ -59,6 +62,12 @@ impl<'a> DeviceRequest<'a> {
         let images = wishes.image_handles.then_some(nvx::image_view_handle::NAME);
         let mut wanted = wishes.apis.iter().map(|api| api.extension()).chain(images);
         match (service, wanted.find(|name| !driver.lists(name))) {
+            // Where CUDA does not start, NVIDIA's driver still runs all that it would without the layer.
+            (Ok(Service { cuda: None, .. }), None)
+                if !driver.launch_apis.is_empty() && physical.settings.route == Route::Auto =>
+            {
+                Ok(None)
+            }
             (Ok(service), _) => {
                 let settings = &physical.settings;
                 let profile =
@@ -72,7 +81,8 @@ impl<'a> DeviceRequest<'a> {
 
     /// What goes down for a device with this profile, or with none.
     pub fn amend(&self, driver: &VulkanDriver, profile: Option<&Profile>) -> Result<Amended<'a>> {
-        let mut amended = Amended { info: self.info, extensions: self.extensions.clone(), chain: None };
+        let mut amended =
+            Amended { info: self.info, extensions: self.extensions.clone(), chain: None, core_features: None };
         if !driver.lists(ext::tooling_info::NAME) {
             amended.disable(ext::tooling_info::NAME);
         }
@@ -97,7 +107,8 @@ impl<'a> Amended<'a> {
     pub fn with_info<T>(&mut self, call: impl FnOnce(&vk::DeviceCreateInfo) -> T) -> T {
         let names: Vec<_> = self.extensions.iter().map(|name| name.as_ptr()).collect();
         let p_next = self.chain.as_mut().map_or(self.info.p_next, Chain::head);
-        call(&vk::DeviceCreateInfo { p_next, ..*self.info }.enabled_extension_names(&names))
+        let p_enabled_features = self.core_features.as_ref().map_or(self.info.p_enabled_features, std::ptr::from_ref);
+        call(&vk::DeviceCreateInfo { p_next, p_enabled_features, ..*self.info }.enabled_extension_names(&names))
     }
 
     fn prepare(&mut self, profile: &Profile) -> Result<()> {
@@ -113,36 +124,26 @@ impl<'a> Amended<'a> {
         if profile.image_handles.is_some_and(|side| side != Side::Native) {
             self.disable(nvx::image_view_handle::NAME);
         }
-        if profile.sides.may_cut() {
-            let timelines = |it: &mut vk::PhysicalDeviceTimelineSemaphoreFeatures| it.timeline_semaphore = vk::TRUE;
-            self.set_feature(|it| it.timeline_semaphore = vk::TRUE, timelines)?;
+        if profile.may_cut() {
+            self.enable_feature(Feature::TIMELINES)?;
         }
-        if profile.times_native_launches() {
+        if profile.times_launches() {
             self.enable(ext::calibrated_timestamps::NAME);
-            let host_reset = |it: &mut vk::PhysicalDeviceHostQueryResetFeatures| it.host_query_reset = vk::TRUE;
-            self.set_feature(|it| it.host_query_reset = vk::TRUE, host_reset)?;
+            self.enable_feature(Feature::HOST_QUERY_RESET)?;
+        }
+        if let Some(shader) = &profile.shader {
+            self.use_core_addresses()?;
+            shader.support.features.iter().try_for_each(|&feature| self.enable_feature(feature))?;
         }
         profile.cuda.map_or(Ok(()), |cuda| self.prepare_cuda(&cuda))
     }
 
     fn prepare_cuda(&mut self, cuda: &CudaProfile) -> Result<()> {
-        if let Some(sharing) = cuda.sharing {
-            // The EXT feature cannot be enabled beside the core one, which sharing needs.
-            self.chain()?.remove::<vk::PhysicalDeviceBufferDeviceAddressFeaturesEXT>();
-            self.disable(ext::buffer_device_address::NAME);
-            let captures = vk::Bool32::from(sharing == Sharing::Exported);
-            self.set_feature(
-                |it| {
-                    it.buffer_device_address = vk::TRUE;
-                    it.buffer_device_address_capture_replay |= captures;
-                },
-                |it: &mut vk::PhysicalDeviceBufferDeviceAddressFeatures| {
-                    it.buffer_device_address = vk::TRUE;
-                    it.buffer_device_address_capture_replay |= captures;
-                },
-            )?;
+        if cuda.sharing.is_some() {
+            self.use_core_addresses()?;
         }
         if cuda.sharing == Some(Sharing::Exported) {
+            self.enable_feature(Feature::CHOSEN_ADDRESSES)?;
             self.enable(khr::external_memory_fd::NAME);
         }
         if cuda.exports_semaphores {
@@ -151,17 +152,28 @@ impl<'a> Amended<'a> {
         Ok(())
     }
 
-    /// A chain with Vulkan 1.2's struct may not have the older struct of the same feature.
-    fn set_feature<T: vk::TaggedStructure + Default + Copy>(
-        &mut self,
-        in_core: impl FnOnce(&mut vk::PhysicalDeviceVulkan12Features),
-        in_own: impl FnOnce(&mut T),
-    ) -> Result<()> {
+    /// The EXT feature cannot be enabled beside the core one.
+    fn use_core_addresses(&mut self) -> Result<()> {
+        self.chain()?.remove::<vk::PhysicalDeviceBufferDeviceAddressFeaturesEXT>();
+        self.disable(ext::buffer_device_address::NAME);
+        self.enable_feature(Feature::ADDRESSES)
+    }
+
+    /// It goes into whichever struct the program has for it, since a create info may not have two.
+    fn enable_feature(&mut self, feature: Feature) -> Result<()> {
+        feature.extension.into_iter().for_each(|extension| self.enable(extension));
         let chain = self.chain()?;
-        match chain.get() {
-            Some(features) => in_core(features),
-            None => in_own(chain.get_or_add()),
+        let flag = feature.in_version.filter(|flag| chain.has(flag.s_type)).unwrap_or(feature.own);
+        if flag.s_type != vk::StructureType::PHYSICAL_DEVICE_FEATURES_2 || chain.has(flag.s_type) {
+            *chain.flag(flag) = vk::TRUE;
+            return Ok(());
         }
+        // SAFETY: VUID-VkDeviceCreateInfo-pEnabledFeatures-parameter makes the pointer null or valid.
+        let given = unsafe { self.info.p_enabled_features.as_ref() }.copied();
+        let mut alone = Chain::default();
+        alone.get_or_add::<vk::PhysicalDeviceFeatures2>().features = self.core_features.or(given).unwrap_or_default();
+        *alone.flag(flag) = vk::TRUE;
+        self.core_features = alone.get::<vk::PhysicalDeviceFeatures2>().map(|all| all.features);
         Ok(())
     }
 

@@ -1,12 +1,13 @@
 //! What the Vulkan driver offers by itself, which is asked once for each physical device.
 
+mod features;
 mod subgroup;
 
 use std::{ffi::CStr, ptr};
 
 use ash::vk;
 
-use self::subgroup::Reported;
+pub use self::{features::Feature, subgroup::Reported};
 use crate::{next::NextInstance, settings::LAYER_NAME};
 
 /// One of the two launch extensions.
@@ -40,7 +41,11 @@ pub struct VulkanDriver {
     pub properties: vk::PhysicalDeviceProperties,
     pub memory: vk::PhysicalDeviceMemoryProperties,
     pub extensions: Vec<vk::ExtensionProperties>,
+    pub families: Vec<vk::QueueFamilyProperties>,
+    /// Those that it has, of the ones that the layer knows.
+    pub features: Vec<Feature>,
     pub uuid: [u8; 16],
+    pub id: vk::DriverId,
     /// It is NVIDIA's own, and not NVK or another driver of the same GPUs.
     pub is_nvidias: bool,
     /// The launch extensions that in-band launches may use.
@@ -66,6 +71,7 @@ impl VulkanDriver {
             Self {
                 properties: next.core.get_physical_device_properties(handle),
                 memory: next.core.get_physical_device_memory_properties(handle),
+                families: next.core.get_physical_device_queue_family_properties(handle),
                 extensions: next.core.enumerate_device_extension_properties(handle).unwrap_or_default(),
                 shortcoming: Some("its Vulkan driver is older than Vulkan 1.2"),
                 ..Self::default()
@@ -86,6 +92,11 @@ impl VulkanDriver {
     /// Whether the extension is listed below the layer. That proves little: the loader adds those of implicit layers.
     pub fn lists(&self, extension: &CStr) -> bool {
         self.extensions.iter().any(|listed| listed.extension_name_as_c_str() == Ok(extension))
+    }
+
+    /// Whether it has the NVX extensions for machine code alone, as NVK does.
+    pub fn takes_only_cubins(&self) -> bool {
+        self.id == vk::DriverId::MESA_NVK && self.lists(Api::Nvx.extension())
     }
 
     pub fn is_cpu(&self) -> bool {
@@ -113,8 +124,9 @@ impl VulkanDriver {
             next.core.get_physical_device_properties2(handle, &mut properties);
             let mut all = vk::PhysicalDeviceFeatures2::default().push_next(&mut features).push_next(&mut launch);
             next.core.get_physical_device_features2(handle, &mut all);
+            self.features = Feature::query(next, handle, self);
         }
-        self.uuid = id.device_uuid;
+        (self.uuid, self.id) = (id.device_uuid, maker.driver_id);
         self.can_choose_addresses = features.buffer_device_address_capture_replay == vk::TRUE;
 
         self.is_nvidias = maker.driver_id == vk::DriverId::NVIDIA_PROPRIETARY;

@@ -1,5 +1,7 @@
 //! Subgroup properties, which four structs report and which must agree.
 
+use std::ops::RangeInclusive;
+
 use ash::vk;
 
 use super::VulkanDriver;
@@ -29,6 +31,15 @@ pub struct Reported {
     basic: Option<Basic>,
     control: Option<Control>,
     max_invocations: u32,
+}
+
+/// What compute shaders have.
+pub struct InCompute {
+    pub size: u32,
+    pub sizes: RangeInclusive<u32>,
+    pub can_require_size: bool,
+    pub most_per_workgroup: u32,
+    pub operations: vk::SubgroupFeatureFlags,
 }
 
 #[derive(Debug, PartialEq)]
@@ -68,6 +79,28 @@ impl Reported {
                 required_stages: control.required_subgroup_size_stages,
             }),
             max_invocations: driver.properties.limits.max_compute_work_group_invocations,
+        }
+    }
+
+    /// Those of a driver whose compute stage has every operation, and may require any of these sizes.
+    #[cfg(test)]
+    pub fn of_compute(size: u32, (min, max): (u32, u32), max_per_workgroup: u32) -> Self {
+        let (stages, operations) = (vk::ShaderStageFlags::COMPUTE, vk::SubgroupFeatureFlags::from_raw(u32::MAX));
+        Self {
+            basic: Some(Basic { size, stages, operations, ..Basic::default() }),
+            control: Some(Control { min, max, max_per_workgroup, required_stages: stages }),
+            max_invocations: 1024,
+        }
+    }
+
+    pub fn in_compute(&self) -> InCompute {
+        let (basic, compute) = (self.basic.unwrap_or_default(), vk::ShaderStageFlags::COMPUTE);
+        InCompute {
+            size: basic.size,
+            sizes: self.control.map_or(basic.size..=basic.size, |control| control.min..=control.max),
+            can_require_size: self.control.is_some_and(|control| control.required_stages.contains(compute)),
+            most_per_workgroup: self.control.map_or(u32::MAX, |control| control.max_per_workgroup),
+            operations: if basic.stages.contains(compute) { basic.operations } else { Default::default() },
         }
     }
 

@@ -9,7 +9,7 @@ use super::hook::with_recording;
 use crate::{
     chain::{Copier, array},
     profile::Sharing,
-    record::{Barrier, Recording},
+    record::{Barrier, Reach, Recording},
 };
 
 /// `Barrier::is_plain`, for either generation of the three structs.
@@ -103,9 +103,17 @@ pub unsafe extern "system" fn pipeline_barrier(
     let record = |recording: &mut Recording| {
         let images = &*from_undefined(recording, images, |barrier| &mut barrier.old_layout);
         let reaches_host = destination & vk::PipelineStageFlags::HOST.as_raw() != 0;
+        let reach = |it: &vk::MemoryBarrier| {
+            let [writes, uses] = [it.src_access_mask, it.dst_access_mask].map(|mask| mask.as_raw().into());
+            Reach::of((source.into(), writes), (destination.into(), uses))
+        };
+        let classify = || {
+            let reach = memory.iter().map(reach).max().unwrap_or(Reach::Less);
+            Barrier { is_plain: are_plain!(memory, buffers, images), reaches_host, reach }
+        };
         // A plain barrier points at nothing further, so shallow copies keep it.
         recording.barrier(
-            || Barrier { is_plain: are_plain!(memory, buffers, images), reaches_host },
+            classify,
             call([memory.as_ptr().cast(), buffers.as_ptr().cast(), images.as_ptr().cast()]),
             |copier| call([copier.slice(memory).cast(), copier.slice(buffers).cast(), copier.slice(images).cast()]),
         );
@@ -132,7 +140,12 @@ pub unsafe extern "system" fn pipeline_barrier2(buffer: vk::CommandBuffer, info:
         let classify = || {
             let stages = memory.iter().map(|it| it.dst_stage_mask).chain(buffers.iter().map(|it| it.dst_stage_mask));
             let mut stages = stages.chain(images.iter().map(|it| it.dst_stage_mask));
+            let reach = |it: &vk::MemoryBarrier2| {
+                let from = (it.src_stage_mask.as_raw(), it.src_access_mask.as_raw());
+                Reach::of(from, (it.dst_stage_mask.as_raw(), it.dst_access_mask.as_raw()))
+            };
             Barrier {
+                reach: memory.iter().map(reach).max().unwrap_or(Reach::Less),
                 is_plain: info.p_next.is_null() && are_plain!(memory, buffers, images),
                 reaches_host: stages.any(|stages| stages.contains(vk::PipelineStageFlags2::HOST)),
             }

@@ -1,14 +1,18 @@
-//! The commands that name another command buffer, or that suspend and resume passes.
+//! The commands that name another command buffer, that suspend and resume passes, or that bind shader objects.
 
 use std::ffi::c_void;
 
 use ash::vk::{self, Handle};
+use cuvee_ffi::commands::{Command, Commands};
 
 use super::{
     COMMAND_BUFFERS,
     hook::{self, with_recording},
 };
-use crate::{chain::array, record::PassFlags};
+use crate::{
+    chain::array,
+    record::{Key, PassFlags},
+};
 
 pub unsafe extern "system" fn execute_commands(
     buffer: vk::CommandBuffer,
@@ -50,4 +54,40 @@ pub unsafe extern "system" fn begin_rendering(buffer: vk::CommandBuffer, info: *
     };
     // SAFETY: this is the program's own command.
     unsafe { hook::begin_pass(buffer, flags, |next, piece| next.begin_rendering.map(|call| call(piece, info.cast()))) };
+}
+
+/// The compute stage is bound by a command of its own, which can be repeated after a dispatch without touching the rest.
+pub unsafe extern "system" fn bind_shaders(
+    buffer: vk::CommandBuffer,
+    count: u32,
+    stages: *const u32,
+    shaders: *const u64,
+) {
+    let bind = |stages: &[u32], shaders: &[u64]| {
+        let (count, mask) = (stages.len() as u32, stages.iter().fold(0, |mask, stage| mask | stage));
+        let (key, has_shaders) = (Key::new(Command::BindShadersEXT, [count, mask, 0]), !shaders.is_empty());
+        let call = move |stages: *const u32, shaders: *const u64| {
+            let shaders = if has_shaders { shaders } else { std::ptr::null() };
+            move |next: &Commands, piece| {
+                // SAFETY: the arrays are the program's, or copies that last as long as this closure is kept.
+                next.bind_shaders_ext.map(|call| unsafe { call(piece, count, stages.cast(), shaders.cast()) })
+            }
+        };
+        // SAFETY: the program synchronises its use of the buffer.
+        unsafe {
+            hook::state(buffer, [key.with(has_shaders)], call(stages.as_ptr(), shaders.as_ptr()), |copier| {
+                call(copier.slice(stages), copier.slice(shaders))
+            });
+        }
+    };
+    // SAFETY: VUID-vkCmdBindShadersEXT-pStages-parameter and -pShaders-parameter, by which the second may be null.
+    let (stages, shaders) = unsafe { (array(stages, count), array(shaders, count)) };
+    match stages.iter().position(|&stage| stage == vk::ShaderStageFlags::COMPUTE.as_raw()) {
+        Some(at) => {
+            for part in [0..at, at..at + 1, at + 1..stages.len()].into_iter().filter(|part| !part.is_empty()) {
+                bind(&stages[part.clone()], shaders.get(part).unwrap_or_default());
+            }
+        }
+        None => bind(stages, shaders),
+    }
 }

@@ -103,8 +103,9 @@ unsafe fn create(
 
     let is_added = |name: &CStr| amended.extensions.contains(&name) && !request.extensions.contains(&name);
     let hidden = HiddenCommands::new(&next, driver, is_added);
-    let served =
-        profile.map(|(profile, service)| Device::new(next.clone(), driver, messengers.clone(), profile, &service.cuda));
+    let served = profile.map(|(profile, service)| {
+        Device::new(next.clone(), driver, messengers.clone(), profile, service.cuda.as_ref())
+    });
     ALL_DEVICES.write().push(next.clone());
     DEVICES.insert(next.handle().as_raw(), DeviceEntry { served, next, hidden, is_nvidias: driver.is_nvidias });
     Ok(())
@@ -143,6 +144,8 @@ unsafe fn release(mut device: Device) {
         let _ = unsafe { device.next.core.device_wait_idle() };
     }
     drop(queues);
+    // What shaders have printed since the last wait would be lost.
+    let _ = device.scheduler.observe_loss(vk::Result::SUCCESS);
     // SAFETY: the caller vouches that nothing else uses the command buffers and the functions.
     unsafe {
         device.pools.get_mut().values().flatten().for_each(|buffer| drop(COMMAND_BUFFERS.remove(buffer.as_raw())));

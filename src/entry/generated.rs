@@ -213,7 +213,6 @@ pub fn find(command: Command) -> Option<*const ()> {
         Command::BindTileMemoryQCOM => bind_tile_memory_qcom as *const (),
         Command::OpticalFlowExecuteNV => optical_flow_execute_nv as *const (),
         Command::SetDepthBias2EXT => set_depth_bias2_ext as *const (),
-        Command::BindShadersEXT => bind_shaders_ext as *const (),
         Command::InitializeGraphScratchMemoryAMDX => initialize_graph_scratch_memory_amdx as *const (),
         Command::DispatchGraphAMDX => dispatch_graph_amdx as *const (),
         Command::DispatchGraphIndirectAMDX => dispatch_graph_indirect_amdx as *const (),
@@ -3360,28 +3359,6 @@ unsafe extern "system" fn set_depth_bias2_ext(buffer: vk::CommandBuffer, p_depth
             |copier| {
                 let p_depth_bias_info = copier.array(p_depth_bias_info, 1, &shapes::DEPTH_BIAS_INFO_EXT);
                 move |next, piece| next.set_depth_bias2_ext.map(|call| call(piece, p_depth_bias_info))
-            },
-        );
-    }
-}
-
-unsafe extern "system" fn bind_shaders_ext(
-    buffer: vk::CommandBuffer,
-    stage_count: u32,
-    p_stages: *const c_void,
-    p_shaders: *const c_void,
-) {
-    // SAFETY: the arguments meet the valid-usage rules of `vkCmdBindShadersEXT`.
-    unsafe {
-        hook::state(
-            buffer,
-            [Key::new(Command::BindShadersEXT, [stage_count, hook::stage_mask(p_stages, stage_count), 0])
-                .with(!p_shaders.is_null())],
-            |next, piece| next.bind_shaders_ext.map(|call| call(piece, stage_count, p_stages, p_shaders)),
-            |copier| {
-                let p_stages = copier.array(p_stages, stage_count, &Shape::flat(4));
-                let p_shaders = copier.array(p_shaders, stage_count, &Shape::flat(8));
-                move |next, piece| next.bind_shaders_ext.map(|call| call(piece, stage_count, p_stages, p_shaders))
             },
         );
     }

@@ -13,7 +13,7 @@ use cuvee_ffi::commands::{Command, Commands};
 
 use super::{ALL_DEVICES, COMMAND_BUFFERS, Failure};
 use crate::{
-    chain::{Copier, array, links},
+    chain::{Copier, links},
     error::Error,
     record::{Call, CommandBuffer, Key, PassFlags, Recording, Scope},
 };
@@ -69,7 +69,7 @@ pub unsafe fn state<F: Call + 'static>(
     buffer: vk::CommandBuffer,
     keys: impl IntoIterator<Item = Key, IntoIter: Clone>,
     call: impl Call,
-    keep: impl FnOnce(&Copier) -> F,
+    keep: impl Fn(&Copier) -> F,
 ) {
     // SAFETY: see the module's requirements.
     unsafe { with_recording(buffer, |recording| recording.state(keys.into_iter(), call, keep)) };
@@ -117,13 +117,6 @@ pub unsafe fn close(buffer: vk::CommandBuffer, scope: Scope, call: impl Call) {
 pub unsafe fn member<T>(base: *const c_void, offset: usize) -> T {
     // SAFETY: the caller vouches for the member.
     unsafe { base.byte_add(offset).cast::<T>().read() }
-}
-
-/// # Safety
-/// `stages` must point at `count` stage bits.
-pub unsafe fn stage_mask(stages: *const c_void, count: u32) -> u32 {
-    // SAFETY: the caller vouches for the array.
-    unsafe { array(stages.cast::<u32>(), count) }.iter().fold(0, |mask, stage| mask | stage)
 }
 
 /// The bank of push constants that a `VkPushConstantBankInfoNV` in the struct's chain picks, or else the first.

@@ -6,8 +6,8 @@ use ash::vk::{self, Handle};
 use cuvee_ffi::commands::Command;
 
 use super::{
-    DEVICES, INSTANCES, barriers, commands, descriptors, device, generated, guard, image, instance, launch, layer,
-    memory, objects, pools, queries, queue, unknown, wait,
+    DEVICES, INSTANCES, addresses, barriers, commands, descriptors, device, generated, guard, image, instance, launch,
+    layer, memory, objects, pools, queries, queue, unknown, wait,
 };
 use crate::{device::Device, driver::Api, profile::Side};
 
@@ -53,7 +53,10 @@ fn served_command(device: &Device, name: &CStr, text: &str) -> vk::PFN_vkVoidFun
         return function(hook).filter(|_| profile.apis.contains(&api));
     }
     if text == "vkGetBufferDeviceAddressEXT" && profile.translates_ext_addresses() {
-        return function(memory::get_buffer_device_address as Hook);
+        return function(match profile.sharing() {
+            Some(_) => memory::get_buffer_device_address as Hook,
+            None => addresses::get_buffer_device_address as Hook,
+        });
     }
     if makes_handles && let Some(hook) = handle_hook(text) {
         return function(hook);
@@ -72,10 +75,14 @@ fn served_command(device: &Device, name: &CStr, text: &str) -> vk::PFN_vkVoidFun
     let has_drivers_views = profile.image_handles == Some(Side::Native) && profile.sides.contains(Side::Cuda);
     let hook = naming_hook(text)
         .or_else(|| recording_hook(core))
-        .or_else(|| submission_hook(core).filter(|_| profile.sides.may_cut() || profile.times_native_launches()))
-        .or_else(|| layout_hook(core).filter(|_| profile.sides.may_cut()))
-        .or_else(|| fence_hook(core).filter(|_| profile.sides.may_cut() && device.next.get_fence_fd.is_some()))
+        .or_else(|| submission_hook(core).filter(|_| profile.may_cut() || profile.times_launches()))
+        .or_else(|| layout_hook(core).filter(|_| profile.may_cut()))
+        .or_else(|| fence_hook(core).filter(|_| profile.may_cut() && device.next.get_fence_fd.is_some()))
         .or_else(|| memory_hook(core).filter(|_| profile.sharing().is_some()))
+        .or_else(|| address_hook(core).filter(|_| profile.translates_ext_addresses()))
+        .or_else(|| {
+            (core == "vkCreateCommandPool" && profile.shader.is_some()).then_some(pools::create_command_pool as Hook)
+        })
         .or_else(|| image_creation_hook(core).filter(|_| device.images.is_some()))
         .or_else(|| drivers_view_hook(core).filter(|_| has_drivers_views))
         .or_else(|| image_hook(core).filter(|_| makes_handles));
@@ -150,6 +157,7 @@ fn command_hook(name: &str) -> Option<Hook> {
         Command::PreprocessGeneratedCommandsEXT => commands::preprocess_generated_commands as Hook,
         Command::ExecuteCommands => commands::execute_commands as Hook,
         Command::BeginRendering => commands::begin_rendering as Hook,
+        Command::BindShadersEXT => commands::bind_shaders as Hook,
         Command::PushDescriptorSet => descriptors::push_descriptor_set as Hook,
         Command::PushDescriptorSet2 => descriptors::push_descriptor_set2 as Hook,
         Command::PushDescriptorSetWithTemplate => descriptors::push_descriptor_set_with_template as Hook,
@@ -235,6 +243,14 @@ fn memory_hook(name: &str) -> Option<Hook> {
         "vkBindBufferMemory" => memory::bind_buffer_memory as Hook,
         "vkBindBufferMemory2" => memory::bind_buffer_memory2 as Hook,
         "vkGetBufferDeviceAddress" => memory::get_buffer_device_address as Hook,
+        _ => return None,
+    })
+}
+
+fn address_hook(name: &str) -> Option<Hook> {
+    Some(match name {
+        "vkAllocateMemory" => addresses::allocate_memory as Hook,
+        "vkCreateBuffer" => addresses::create_buffer as Hook,
         _ => return None,
     })
 }

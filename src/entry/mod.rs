@@ -2,6 +2,7 @@
 //!
 //! An entry point may rely on the valid-usage rules of the command that it is named for.
 
+mod addresses;
 mod barriers;
 mod commands;
 mod descriptors;

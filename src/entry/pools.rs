@@ -8,6 +8,30 @@ use crate::{
     record::{CommandBuffer, Pieces},
 };
 
+pub unsafe extern "system" fn create_command_pool(
+    handle: vk::Device,
+    info: *const vk::CommandPoolCreateInfo,
+    allocator: *const vk::AllocationCallbacks,
+    out: *mut vk::CommandPool,
+) -> vk::Result {
+    // SAFETY: VUID-vkCreateCommandPool-pCreateInfo-parameter, and on success the driver has written the handle.
+    unsafe {
+        with_device(handle, |device| {
+            let result = (device.next.core.fp_v1_0().create_command_pool)(handle, info, allocator, out);
+            let family = device.driver.families.get((*info).queue_family_index as usize);
+            let obstacle = if !family.is_some_and(|it| it.queue_flags.contains(vk::QueueFlags::COMPUTE)) {
+                Some("its command pool's queue family cannot compute")
+            } else {
+                (*info).flags.contains(vk::CommandPoolCreateFlags::PROTECTED).then_some("its command pool is protected")
+            };
+            if let (vk::Result::SUCCESS, Some(obstacle)) = (result, obstacle) {
+                device.pools_without_compute.lock().insert(*out, obstacle);
+            }
+            result
+        })
+    }
+}
+
 pub unsafe extern "system" fn allocate_command_buffers(
     handle: vk::Device,
     info: *const vk::CommandBufferAllocateInfo,
@@ -20,8 +44,9 @@ pub unsafe extern "system" fn allocate_command_buffers(
             if result == vk::Result::SUCCESS {
                 let vk::CommandBufferAllocateInfo { command_pool: pool, level, command_buffer_count: count, .. } =
                     *info;
+                let lacks_compute = device.pools_without_compute.lock().get(&pool).copied();
                 for &buffer in array(out, count) {
-                    let pieces = Pieces::new(device.next.clone(), buffer, pool, level);
+                    let pieces = Pieces::new(device.next.clone(), buffer, pool, level, lacks_compute);
                     COMMAND_BUFFERS.insert(buffer.as_raw(), CommandBuffer::new(device.recorder.clone(), pieces));
                 }
                 device.pools.lock().entry(pool).or_default().extend(array(out, count));
@@ -72,6 +97,7 @@ pub unsafe extern "system" fn destroy_command_pool(
     // SAFETY: the program synchronises its use of the pool, and so of all the pool's buffers.
     unsafe {
         with_device(device, |device| {
+            device.pools_without_compute.lock().remove(&pool);
             let buffers = device.pools.lock().remove(&pool);
             buffers.iter().flatten().for_each(|buffer| drop(COMMAND_BUFFERS.remove(buffer.as_raw())));
             device.next.core.destroy_command_pool(pool, allocator.as_ref());

@@ -96,7 +96,7 @@ pub unsafe extern "system" fn wait_idle(handle: vk::Queue) -> vk::Result {
     // SAFETY: the queue is valid. It drains even after a loss.
     unsafe {
         with_queue(handle, |queue| {
-            queue.scheduler.observe_loss((queue.scheduler.next.core.fp_v1_0().queue_wait_idle)(handle))
+            queue.scheduler.wait_idle(|| (queue.scheduler.next.core.fp_v1_0().queue_wait_idle)(handle))
         })
     }
 }

@@ -118,7 +118,11 @@ pub unsafe extern "system" fn get_event_status(handle: vk::Device, event: vk::Ev
 
 pub unsafe extern "system" fn device_wait_idle(handle: vk::Device) -> vk::Result {
     // SAFETY: the device is valid. Its queues drain even after a loss.
-    unsafe { observed(handle, |next| (next.fp_v1_0().device_wait_idle)(handle)) }
+    unsafe {
+        with_device(handle, |device| {
+            device.scheduler.wait_idle(|| (device.next.core.fp_v1_0().device_wait_idle)(handle))
+        })
+    }
 }
 
 pub unsafe extern "system" fn wait_semaphores(

@@ -1,8 +1,8 @@
 //! A module's code, cleaned and examined.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use cuvee_binary::{Blob, Fatbin, Image as ModuleBinary, KernelFacts, ModuleFacts, Obstacle, TexelUses};
+use cuvee_binary::{Blob, EntryKind, Fatbin, Image as ModuleBinary, KernelFacts, ModuleFacts, Obstacle, TexelUses};
 
 use rustc_hash::FxHashMap;
 
@@ -11,6 +11,7 @@ use crate::{
     side::{
         Sides,
         cuda::{self, CudaSide},
+        shader::{self, ShaderSide},
     },
 };
 
@@ -34,7 +35,8 @@ impl Code {
         let blob = Blob::read(data)
             .map_err(|error| Error::refused(format_args!("{error}; make the module from its PTX again")))?;
         let source = ModuleBinary::read(blob.as_ref().map_or(data, |blob| blob.source))?;
-        let facts = source.describe(sm).map_err(Error::from);
+        let facts = if sides.shader.is_some() { describe_without_cuda(&source, sm) } else { source.describe(sm) };
+        let facts = facts.map_err(Error::from);
         let (kernels, source) = (facts.as_ref().map(by_name).unwrap_or_default(), source.bytes().to_vec());
         let may_print = source.starts_with(&Fatbin::MAGIC) || memchr::memmem::find(&source, b"vprintf").is_some();
         let mut code = Self { source, machine: OnceLock::new(), loads_machine: false, facts, kernels, may_print };
@@ -71,9 +73,26 @@ impl Code {
         }
     }
 
+    pub fn has_machine_code(&self) -> bool {
+        self.binary().is_ok_and(|binary| match binary {
+            ModuleBinary::Ptx(_) => false,
+            ModuleBinary::Cubin(_) => true,
+            ModuleBinary::Fatbin(fatbin) => fatbin.entries().iter().any(|entry| entry.kind == EntryKind::Cubin),
+        })
+    }
+
     /// What a driver should load.
     pub fn binary(&self) -> Result<ModuleBinary<'_>> {
         Ok(ModuleBinary::read(self.machine.get().filter(|_| self.loads_machine).unwrap_or(&self.source))?)
+    }
+
+    /// A fatbin's best PTX is translated, whichever GPU it was compiled for.
+    pub fn load_as_shaders(&self, side: &Arc<ShaderSide>, sm: u32) -> Result<shader::Module> {
+        let binary = self.binary()?;
+        let ptx = binary.nearest_ptx(sm)?.ok_or_else(|| {
+            Error::refused(format!("it holds {}, but only PTX can be translated to shaders", binary.contents()))
+        })?;
+        shader::Module::new(side, &ptx)
     }
 
     pub fn load_on(&self, cuda: &CudaSide) -> Result<cuda::Module> {
@@ -96,6 +115,22 @@ impl Code {
             return Ok(Vec::new());
         }
         ModuleBinary::read(&self.source)?.ptx(sides.profile.sm)?.map_or(Ok(Vec::new()), |ptx| cuda.compile(&ptx))
+    }
+}
+
+/// Shaders come from the PTX. A driver beside them may run the machine code, for a GPU whose architecture is not known
+/// here, but a kernel's parameters are the same in all of a fatbin's entries.
+fn describe_without_cuda(source: &ModuleBinary, sm: u32) -> Result<ModuleFacts, cuvee_binary::Error> {
+    let from_ptx =
+        source.nearest_ptx(sm).and_then(|ptx| ptx.map(|ptx| ModuleBinary::Ptx(ptx).describe(sm)).transpose());
+    let machine_sm = match source {
+        ModuleBinary::Fatbin(fatbin) => fatbin.entries().iter().find(|it| it.kind == EntryKind::Cubin).map(|it| it.sm),
+        _ => None,
+    };
+    match (from_ptx, machine_sm) {
+        (Ok(Some(facts)), _) => Ok(facts),
+        (Err(error), None) => Err(error),
+        _ => source.describe(machine_sm.unwrap_or(sm)),
     }
 }
 

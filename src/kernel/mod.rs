@@ -22,7 +22,7 @@ use crate::{
     next::Piece,
     profile::{Side, SideSet},
     route::{self, LaunchFacts},
-    side::{Sides, cuda, native},
+    side::{Sides, cuda, native, shader},
     trace,
 };
 
@@ -37,14 +37,20 @@ pub struct Kernel {
     usual_sides: SideSet,
     native: Form<native::Kernel>,
     cuda: Form<Arc<cuda::Kernel>>,
+    shader: Result<shader::Kernel>,
     module: Arc<Module>,
 }
+
+type Forms = (Form<native::Kernel>, Form<Arc<cuda::Kernel>>, Result<shader::Kernel>);
 
 impl Kernel {
     pub fn new(module: Arc<Module>, name: &CStr) -> Result<Self> {
         let (sides, mut facts) = (module.sides.clone(), module.code.kernel_facts(&name.to_string_lossy())?);
         let _span = trace::span("module", format_args!("function {}", facts.name));
         let profile = &sides.profile;
+        if profile.shader.is_some() {
+            return Self::beside_shaders(module, name, facts);
+        }
         let is_for_native =
             |facts: &KernelFacts| module.native.reason().is_none() && route::is_for_native(profile, facts);
 
@@ -72,13 +78,37 @@ impl Kernel {
             sides.has_kernel_that_cuts.store(true, Relaxed);
             module.prefer_variables_on_cuda();
         }
+        let shader = Err(Error::refused("the device does not run kernels as shaders"));
+        Ok(Self::assemble(module, name, facts, bounds, (native, on_cuda, shader)))
+    }
+
+    /// It goes to the one side that has its module.
+    fn beside_shaders(module: Arc<Module>, name: &CStr, facts: KernelFacts) -> Result<Self> {
+        let profile = &module.sides.profile;
+        module.code.facts.as_ref().map_err(Error::clone)?;
+        let (native, shader) = match &module.shader {
+            Ok(_) if route::uses_drivers_images(profile, &facts) => {
+                return Err(Error::refused(format!(
+                    "`{}` cannot run as a shader, since it uses the Vulkan driver's image handles; set CUVEE_ROUTE=shader",
+                    facts.name
+                )));
+            }
+            Ok(translated) => (module.native().and_then(|it| it.kernel(name)), Ok(translated.kernel(&facts.name)?)),
+            Err(reason) => (Ok(module.native()?.kernel(name)?), Err(reason.clone())),
+        };
+        let bounds = Bounds::new(profile.limits, &facts);
+        let cuda = Form::Impossible(Error::refused("the device has no CUDA driver"));
+        Ok(Self::assemble(module, name, facts, bounds, (native.into(), cuda, shader)))
+    }
+
+    fn assemble(module: Arc<Module>, name: &CStr, mut facts: KernelFacts, bounds: Bounds, forms: Forms) -> Self {
         let (signature, c_name) = (Signature::new(std::mem::take(&mut facts.params)), name.to_owned());
-        let usual_sides = SideSet::default();
-        let mut kernel = Self { signature, bounds, facts, c_name, usual_sides, native, cuda: on_cuda, module };
+        let (usual_sides, (native, cuda, shader)) = (SideSet::default(), forms);
+        let mut kernel = Self { signature, bounds, facts, c_name, usual_sides, native, cuda, shader, module };
         if !kernel.module.has_variables() {
             kernel.usual_sides = kernel.route(0, false, None).unwrap_or_default();
         }
-        Ok(kernel)
+        kernel
     }
 
     pub fn name(&self) -> &str {
@@ -92,6 +122,9 @@ impl Kernel {
     /// The sides that can run this launch. There is at least one.
     #[inline]
     pub fn sides_for(&self, geometry: &Geometry, arguments: &[u8], inherits_condition: bool) -> Result<SideSet> {
+        if self.usual_sides == Side::Shader.into() {
+            return Ok(self.usual_sides);
+        }
         let cuda = self.module.sides.cuda.as_ref();
         match cuda.and_then(|cuda| cuda.memories.unreachable.find_in(arguments)) {
             None if geometry.shared == 0 && !inherits_condition && !self.usual_sides.is_empty() => Ok(self.usual_sides),
@@ -110,7 +143,7 @@ impl Kernel {
             uses_drivers_images: route::uses_drivers_images(profile, &self.facts),
             unreachable,
             variables: self.module.variables_side(),
-            not_compiled: [self.native.reason(), self.cuda.reason()],
+            not_compiled: [self.native.reason(), self.cuda.reason(), self.shader.as_ref().err()],
             falls_back_to_driver: profile.falls_back_to_driver(self.module.api),
         };
         let mut allowed = route::allowed(profile.sides, &launch);
@@ -131,6 +164,11 @@ impl Kernel {
     #[inline]
     pub fn launch_natively(&self, piece: Piece, geometry: Geometry, arguments: &[u8]) -> Result<()> {
         self.native().map(|kernel| kernel.launch(piece, geometry, self.signature.params(), arguments))
+    }
+
+    #[inline]
+    pub fn as_shader(&self) -> Result<&shader::Kernel> {
+        self.shader.as_ref().map_err(Error::clone)
     }
 
     pub fn on_cuda(&self) -> Result<&Arc<cuda::Kernel>> {

@@ -9,10 +9,10 @@ use super::{code::Code, form::Form};
 use crate::{
     chain::Chain,
     driver::Api,
-    error::{Context, Result},
+    error::{Context, Error, Result},
     profile::{Side, SideSet},
     route,
-    side::{Sides, cuda, native},
+    side::{Sides, cuda, native, shader},
     thread::on_large_stack,
     trace,
 };
@@ -24,7 +24,8 @@ pub struct Module {
     pub(super) code: Code,
     pub(super) native: Form<Arc<native::Module>>,
     cuda: Form<Arc<cuda::Module>>,
-    /// `None` if it has no writable variables.
+    pub(super) shader: Result<shader::Module>,
+    /// `None` if it has no writable variables, or is loaded on one side alone.
     variables: Option<Variables>,
 }
 
@@ -39,6 +40,9 @@ impl Module {
     pub fn new(sides: &Arc<Sides>, api: Api, data: &[u8], mut chain: Chain) -> Result<Self> {
         let _span = trace::span("module", format_args!("module of {} bytes", data.len()));
         let code = on_large_stack(|| Code::prepare(sides, data))?;
+        if let Some(shaders) = &sides.shader {
+            return Self::beside_shaders(sides, shaders, api, code, chain);
+        }
         let (profile, facts) = (&sides.profile, code.facts.as_ref().ok());
         let (is_for_native, falls_back) =
             (route::has_kernel_for_native(profile, facts), profile.falls_back_to_driver(api));
@@ -55,7 +59,8 @@ impl Module {
             side: OnceLock::new(),
             wants_cuda: route::wants_variables_on_cuda(profile, facts).into(),
         });
-        let module = Self { sides: sides.clone(), api, code, native, cuda: Form::on_demand(), variables };
+        let shader = Err(Error::refused("the device does not run kernels as shaders"));
+        let module = Self { sides: sides.clone(), api, code, native, cuda: Form::on_demand(), shader, variables };
 
         // A bad module is refused now, and by CUDA, since the Vulkan driver does not say what is wrong with one.
         match module.native.reason() {
@@ -72,6 +77,28 @@ impl Module {
             }
         }
         Ok(module)
+    }
+
+    /// A module is the driver's if that takes its machine code, as it would without the layer, and otherwise translated.
+    fn beside_shaders(
+        sides: &Arc<Sides>,
+        shaders: &Arc<shader::ShaderSide>,
+        api: Api,
+        code: Code,
+        mut chain: Chain,
+    ) -> Result<Self> {
+        let native = match &sides.native {
+            Some(native) if code.has_machine_code() => {
+                native.load(api, &code.binary()?, &mut chain).context("the Vulkan driver has refused its module")
+            }
+            _ => Err(Error::refused("its module has no machine code")),
+        };
+        let shader = match &native {
+            Ok(_) => Err(Error::refused("the Vulkan driver has taken its module's machine code")),
+            Err(_) => Ok(code.load_as_shaders(shaders, sides.profile.sm)?),
+        };
+        let cuda = Form::Impossible(Error::refused("the device has no CUDA driver"));
+        Ok(Self { sides: sides.clone(), api, code, native: native.map(Arc::new).into(), cuda, shader, variables: None })
     }
 
     /// The blob for `vkGetCudaModuleCacheNV`.

@@ -2,9 +2,11 @@
 //!
 //! An [`Offer`] is what a physical device can have. With the program's [`Wishes`], it gives a device's [`Profile`].
 
+mod shader;
 mod sides;
 
 use ash::{ext, khr};
+pub use shader::{ShaderProfile, ShaderSupport};
 pub use sides::{Side, SideSet};
 
 use crate::{
@@ -24,7 +26,7 @@ pub enum Pairing {
     Soft,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Offer {
     /// At least one.
     pub sides: SideSet,
@@ -34,12 +36,15 @@ pub struct Offer {
     pub limits: Limits,
     /// `None` where there is no CUDA device.
     pub pairing: Option<Pairing>,
+    /// There if the sides have shaders, which never go with CUDA.
+    pub shader: Option<ShaderSupport>,
 }
 
 impl Offer {
     /// The value of `CUVEE_ROUTE` that names these sides.
     pub fn route_name(&self) -> &'static str {
         match (self.sides.contains(Side::Native), self.sides.contains(Side::Cuda)) {
+            _ if self.shader.is_some() => "shader",
             (true, true) => "auto",
             (true, false) => "inband",
             (false, _) if self.pairing == Some(Pairing::Soft) => "soft",
@@ -52,7 +57,8 @@ impl Offer {
 pub fn sides_for(driver: &VulkanDriver, route: Route) -> SideSet {
     let is_allowed = |side: &Side| match side {
         Side::Native => !driver.launch_apis.is_empty() && matches!(route, Route::Auto | Route::InBand),
-        Side::Cuda => route != Route::InBand,
+        Side::Cuda => !matches!(route, Route::InBand | Route::Shader),
+        Side::Shader => false,
     };
     Side::ALL.into_iter().filter(is_allowed).collect()
 }
@@ -85,6 +91,7 @@ pub struct Profile {
     pub native: Option<NativeProfile>,
     /// It is there on the `inband` route too, where CUDA runs nothing, but compiles PTX to tell whether it is plain.
     pub cuda: Option<CudaProfile>,
+    pub shader: Option<ShaderProfile>,
 }
 
 #[derive(Clone, Debug)]
@@ -130,10 +137,17 @@ impl Profile {
     ) -> Self {
         // Handles from the first side serve the launches that are cheapest to run.
         let image_handles = offer.sides.iter().next().filter(|_| wishes.image_handles);
+        let is_timed = is_traced && driver.lists(ext::calibrated_timestamps::NAME);
+        let shader = offer.shader.clone().map(|support| ShaderProfile {
+            support,
+            loop_limit: settings.loop_limit,
+            is_timed,
+            translates_ext_addresses: wishes.ext_addresses,
+        });
         let native = offer.sides.contains(Side::Native).then(|| NativeProfile {
-            driver_apis: driver.launch_apis.clone(),
+            driver_apis: if driver.takes_only_cubins() { vec![Api::Nvx] } else { driver.launch_apis.clone() },
             shared_limit: driver.properties.limits.max_compute_shared_memory_size,
-            is_timed: is_traced && driver.lists(ext::calibrated_timestamps::NAME),
+            is_timed,
         });
         let cuda = offer.pairing.map(|pairing| {
             let launches = offer.sides.contains(Side::Cuda);
@@ -154,7 +168,7 @@ impl Profile {
             }
         });
         let (sm, apis) = (offer.capability.0 * 10 + offer.capability.1, wishes.apis.clone());
-        Self { apis, sides: offer.sides, sm, limits: offer.limits, client_abi, image_handles, native, cuda }
+        Self { apis, sides: offer.sides, sm, limits: offer.limits, client_abi, image_handles, native, cuda, shader }
     }
 
     pub fn sharing(&self) -> Option<Sharing> {
@@ -163,10 +177,19 @@ impl Profile {
 
     pub fn translates_ext_addresses(&self) -> bool {
         self.cuda.is_some_and(|cuda| cuda.translates_ext_addresses)
+            || self.shader.as_ref().is_some_and(|shader| shader.translates_ext_addresses)
     }
 
-    pub fn times_native_launches(&self) -> bool {
-        self.native.as_ref().is_some_and(|native| native.is_timed)
+    /// Whether a command buffer may be cut, so that submissions and waits are the layer's business. With shaders, it is
+    /// only for the sake of queries and conditions that dispatches must not be part of.
+    pub fn may_cut(&self) -> bool {
+        self.sides.may_cut() || self.shader.is_some()
+    }
+
+    /// Whether launches in the program's own command buffers get timestamps.
+    #[inline]
+    pub fn times_launches(&self) -> bool {
+        self.native.as_ref().is_some_and(|native| native.is_timed) || self.shader.as_ref().is_some_and(|it| it.is_timed)
     }
 
     /// Whether calls of this extension would work without the layer, and the user has left the route to the layer. What
@@ -191,7 +214,7 @@ mod tests {
     fn profile(launch_apis: &[Api], pairing: Option<Pairing>, route: Route, wishes: &Wishes) -> Profile {
         let driver = VulkanDriver { launch_apis: launch_apis.into(), ..VulkanDriver::default() };
         let (sides, limits) = (sides_for(&driver, route), Limits::default());
-        let offer = Offer { sides, capability: (8, 9), warp_size: 32, limits, pairing };
+        let offer = Offer { sides, capability: (8, 9), warp_size: 32, limits, pairing, shader: None };
         Profile::new(&driver, &offer, wishes, &Settings::read(Vec::new()).0, ClientAbi::Native, false)
     }
 

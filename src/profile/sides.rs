@@ -8,16 +8,19 @@ pub enum Side {
     Native,
     /// A CUDA driver, between two pieces of a command buffer.
     Cuda,
+    /// A compute shader that is translated from PTX, in the program's own command buffer.
+    Shader,
 }
 
 impl Side {
-    pub const ALL: [Self; 2] = [Self::Native, Self::Cuda];
+    pub const ALL: [Self; 3] = [Self::Native, Self::Cuda, Self::Shader];
 
     /// It ends a sentence such as "the launch runs".
     pub fn place(self) -> &'static str {
         match self {
             Self::Native => "in band",
             Self::Cuda => "on CUDA",
+            Self::Shader => "as a shader",
         }
     }
 
@@ -26,13 +29,14 @@ impl Side {
         match self {
             Self::Native => "in band",
             Self::Cuda => "to CUDA",
+            Self::Shader => "to shaders",
         }
     }
 
     /// Whether a command buffer has to be cut for a launch there.
     pub fn needs_cut(self) -> bool {
         match self {
-            Self::Native => false,
+            Self::Native | Self::Shader => false,
             Self::Cuda => true,
         }
     }

@@ -29,6 +29,10 @@ impl ActiveQuery {
         (self.pool, self.query) == (pool, query)
     }
 
+    pub fn counts_dispatches(&self, queries: &Queries) -> bool {
+        queries.counts_dispatches(self.pool)
+    }
+
     pub fn start(&self, piece: Piece) {
         let (commands, (pool, query), flags) = (&piece.next.commands, self.counter(), self.flags.as_raw());
         // SAFETY: this is the program's own command, or the same for a hidden query of the same kind that has been reset.

@@ -38,6 +38,8 @@ pub struct Queries {
     pools: RwLock<FxHashMap<vk::QueryPool, Arc<Pool>>>,
     /// Until some query is split, nothing else here has any work.
     any_split: AtomicBool,
+    /// Some pool has been made that would count the invocations of a dispatch.
+    any_counts_dispatches: AtomicBool,
 }
 
 struct Pool {
@@ -73,7 +75,7 @@ pub enum Event {
 
 impl Queries {
     pub fn new(next: Arc<Next>, driver: Arc<VulkanDriver>) -> Self {
-        Self { next, driver, pools: RwLock::default(), any_split: AtomicBool::new(false) }
+        Self { next, driver, pools: RwLock::default(), any_split: false.into(), any_counts_dispatches: false.into() }
     }
 
     pub fn add_pool(&self, handle: vk::QueryPool, info: &vk::QueryPoolCreateInfo) {
@@ -87,6 +89,7 @@ impl Queries {
             _ => return,
         };
         let pool = Pool { kind, statistics, values, is_split: AtomicBool::new(false), parts: Mutex::default() };
+        self.any_counts_dispatches.fetch_or(pool.counts_dispatches(), Relaxed);
         self.pools.write().insert(handle, Arc::new(pool));
     }
 
@@ -100,6 +103,14 @@ impl Queries {
 
     pub fn any_split(&self) -> bool {
         self.any_split.load(Relaxed)
+    }
+
+    pub fn any_counts_dispatches(&self) -> bool {
+        self.any_counts_dispatches.load(Relaxed)
+    }
+
+    fn counts_dispatches(&self, handle: vk::QueryPool) -> bool {
+        self.pools.read().get(&handle).is_some_and(|pool| pool.counts_dispatches())
     }
 
     /// A hidden query like those of the program's pool.
@@ -149,6 +160,13 @@ impl Queries {
     fn split_pool(&self, handle: vk::QueryPool) -> Option<Arc<Pool>> {
         let pools = self.any_split().then(|| self.pools.read())?;
         pools.get(&handle).filter(|pool| pool.is_split.load(Relaxed)).cloned()
+    }
+}
+
+impl Pool {
+    fn counts_dispatches(&self) -> bool {
+        self.kind == vk::QueryType::PIPELINE_STATISTICS
+            && self.statistics.contains(vk::QueryPipelineStatisticFlags::COMPUTE_SHADER_INVOCATIONS)
     }
 }
 

@@ -28,6 +28,11 @@ pub struct StagedCopy {
 }
 
 impl Queries {
+    /// Whether a copy from this pool may have to add the parts that dispatches split its queries into.
+    pub fn is_split_by_dispatches(&self, copy: &ResultCopy) -> bool {
+        self.counts_dispatches(copy.pool)
+    }
+
     /// `None` if the driver's own copy will do. As a precaution, it is staged even if no query has been split yet.
     pub fn stage(&self, copy: &ResultCopy, as_precaution: bool) -> Result<Option<Arc<StagedCopy>>> {
         let pool = if as_precaution { self.pools.read().get(&copy.pool).cloned() } else { self.split_pool(copy.pool) };

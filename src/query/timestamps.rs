@@ -1,4 +1,4 @@
-//! Times a run of in-band launches for the trace, with a timestamp before it and after each launch.
+//! Times a run of launches in the program's own buffer for the trace, with a timestamp before it and after each launch.
 
 use std::{
     sync::{
@@ -19,6 +19,7 @@ use crate::{
 pub struct Timestamps {
     next: Arc<Next>,
     pool: vk::QueryPool,
+    track: Track,
     kernels: Vec<String>,
     nanoseconds_per_tick: f64,
     /// The first timestamp of the submission that was last put in the trace.
@@ -27,7 +28,12 @@ pub struct Timestamps {
 
 impl Timestamps {
     /// Records the first timestamp. `None` if the launches cannot be timed.
-    pub fn start(Queries { next, driver, .. }: &Queries, piece: Piece, kernels: Vec<String>) -> Option<Self> {
+    pub fn start(
+        Queries { next, driver, .. }: &Queries,
+        piece: Piece,
+        track: Track,
+        kernels: Vec<String>,
+    ) -> Option<Self> {
         let count = kernels.len() as u32 + 1;
         let info = vk::QueryPoolCreateInfo::default().query_type(vk::QueryType::TIMESTAMP).query_count(count);
         let nanoseconds_per_tick = driver.properties.limits.timestamp_period.into();
@@ -35,7 +41,7 @@ impl Timestamps {
         unsafe {
             let pool = next.core.create_query_pool(&info, None).ok()?;
             let timestamps =
-                Self { next: next.clone(), pool, kernels, nanoseconds_per_tick, reported: AtomicU64::new(0) };
+                Self { next: next.clone(), pool, track, kernels, nanoseconds_per_tick, reported: AtomicU64::new(0) };
             next.core.reset_query_pool(pool, 0, count);
             next.core.cmd_reset_query_pool(piece.handle(), pool, 0, count);
             timestamps.mark(piece, 0);
@@ -72,7 +78,7 @@ impl Timestamps {
             now.checked_sub(ago).unwrap_or(now)
         };
         for (kernel, pair) in self.kernels.iter().zip(ticks.windows(2)) {
-            trace::kernel(Track::InBand, kernel, time(pair[0]), time(pair[1]));
+            trace::kernel(self.track, kernel, time(pair[0]), time(pair[1]));
         }
     }
 

@@ -24,17 +24,17 @@ pub struct BoundState {
 
 impl BoundState {
     #[inline]
-    pub fn log<F: Call + 'static>(
-        &mut self,
-        retired: &Arc<Retired>,
-        keys: impl Iterator<Item = Key> + Clone,
-        keep: impl FnOnce(&Copier) -> F,
-    ) {
-        self.hold.get_or_insert_with(|| retired.hold());
+    pub fn log<F: Call + 'static>(&mut self, keys: impl Iterator<Item = Key> + Clone, keep: impl FnOnce(&Copier) -> F) {
         if let Some(unknown) = self.log.add(keys, keep) {
             let struct_type = unknown.as_raw();
             self.forbid_cuts(format!("a state command with the struct {struct_type}, which is newer than this Cuvee"));
         }
+    }
+
+    /// From now on, a kept command may name a layout or a template.
+    #[inline]
+    pub fn hold(&mut self, retired: &Arc<Retired>) {
+        self.hold.get_or_insert_with(|| retired.hold());
     }
 
     pub fn forget(&mut self, command: Command) {

@@ -36,6 +36,10 @@ impl KeptCall {
         copier.unknown()
     }
 
+    pub fn clear(&mut self) {
+        self.call = None;
+    }
+
     pub fn replay(&self, commands: &Commands, piece: vk::CommandBuffer) {
         // SAFETY: `set` clears the pointer before it resets the arena, whose contents do not move with `self`.
         self.call.map(|call| unsafe { call.as_ref() }(commands, piece));

@@ -34,7 +34,7 @@ impl Recording {
         let (host_reads, host_writes) = match work {
             Work::Kernels(_) => (!is_on_gpu || self.pending.reaches_host(), !is_on_gpu),
             Work::QueryResults(_) => (true, false),
-            Work::PassEnd => (false, false),
+            Work::PassEnd | Work::Dispatch(_) => (false, false),
         };
 
         self.scopes.suspend(self.pieces.current(), &continuations);

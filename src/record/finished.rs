@@ -37,6 +37,9 @@ pub enum Work {
     QueryResults(Arc<StagedCopy>),
     /// In a secondary buffer only: a pass that began in another buffer has ended, so its launches can run here.
     PassEnd,
+    /// In a secondary buffer only: a piece with a dispatch, which the executing buffer keeps out of its queries and its
+    /// conditional rendering.
+    Dispatch(vk::CommandBuffer),
 }
 
 impl Work {
@@ -45,7 +48,7 @@ impl Work {
         match self {
             Self::Kernels(_) => true,
             Self::QueryResults(staged) => staged.has_parts(),
-            Self::PassEnd => false,
+            Self::PassEnd | Self::Dispatch(_) => false,
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::{
     query::Timestamps,
     route::{self, RunFacts},
     side::cuda,
+    trace::Track,
 };
 
 impl Recording {
@@ -38,7 +39,7 @@ impl Recording {
             Ok(Some(sides)) => {
                 let launch = Launch { kernel, geometry, arguments: &arguments, after_barrier: false };
                 match self.passes.now {
-                    Pass::Outside => self.add_pending(launch, sides),
+                    Pass::Outside => self.add_launch(launch, sides),
                     Pass::Inside { .. } | Pass::Suspended => self.launch_in_pass(launch, sides),
                 }
             }
@@ -52,20 +53,28 @@ impl Recording {
     #[inline]
     pub fn barrier<F: Call + 'static>(
         &mut self,
-        classify: impl FnOnce() -> Barrier,
+        classify: impl Fn() -> Barrier,
         call: impl Call,
         keep: impl FnOnce(&Copier) -> F,
     ) {
         if !self.pending.is_empty()
-            && let Barrier { is_plain: true, reaches_host } = classify()
+            && let Barrier { is_plain: true, reaches_host, .. } = classify()
         {
             self.pending.add_barrier(reaches_host, keep);
+        } else if self.has_shader_kernels() && self.passes.now == Pass::Outside {
+            self.barrier_among_dispatches(classify(), call);
         } else {
             self.action(call);
         }
     }
 
-    pub(super) fn add_pending(&mut self, launch: Launch<Kernel>, sides: SideSet) {
+    /// A shader has nowhere else to go, so it need not wait to learn how long its run is.
+    #[inline]
+    pub(super) fn add_launch(&mut self, launch: Launch<Kernel>, sides: SideSet) {
+        if sides.contains(Side::Shader) {
+            let (kernel, dispatched) = (launch.kernel, self.dispatch(launch));
+            return self.fail_if(dispatched, format_args!("launch of `{}`", kernel.name()));
+        }
         if !self.pending.accepts(sides) {
             self.flush();
         }
@@ -115,6 +124,7 @@ impl Recording {
                 self.cut(Work::Kernels(Arc::new(run)));
                 Ok(())
             }
+            Side::Shader => Err(Error::refused("shaders are dispatched one by one, and not as a run")),
         }
     }
 
@@ -131,13 +141,14 @@ impl Recording {
     }
 
     fn record_natively(&mut self) -> Result<()> {
+        self.end_dispatches();
         let (piece, pending) = (self.pieces.current(), &self.pending);
         self.state.restore(piece);
         // A launch runs whatever the condition. On NVIDIA's own path, one under a condition never ends.
         self.scopes.without_condition(piece, || {
-            let timestamps = self.recorder.sides.profile.times_native_launches().then(|| {
+            let timestamps = self.recorder.sides.profile.times_launches().then(|| {
                 let names = pending.launches().iter().map(|launch| launch.kernel.name().to_owned());
-                Timestamps::start(&self.recorder.queries, piece, names.collect()).map(Arc::new)
+                Timestamps::start(&self.recorder.queries, piece, Track::InBand, names.collect()).map(Arc::new)
             });
             let timestamps = timestamps.flatten();
             self.result.timestamps.extend(timestamps.clone());

@@ -2,7 +2,9 @@
 
 mod bound_state;
 mod call;
+mod compute_state;
 mod cut;
+mod dispatches;
 mod finished;
 mod launch;
 mod passes;
@@ -20,12 +22,15 @@ use std::{fmt::Display, sync::Arc};
 use ash::vk;
 use cuvee_ffi::commands::{Command, Commands};
 
-use self::{bound_state::BoundState, passes::Passes, pending::PendingRun, retired::Retired, scopes::OpenScopes};
+use self::{
+    bound_state::BoundState, compute_state::Role, dispatches::Dispatches, passes::Passes, pending::PendingRun,
+    retired::Retired, scopes::OpenScopes,
+};
 pub use self::{
     call::Call,
     finished::{Cut, Finished, Work},
     passes::PassFlags,
-    pending::Barrier,
+    pending::{Barrier, Reach},
     pieces::Pieces,
     retired::Replayed,
     scopes::Scope,
@@ -38,6 +43,7 @@ use crate::{
     error::{Context, Error, Result},
     messenger::Messengers,
     next::{Next, Piece},
+    profile::Side,
     query::Queries,
     side::Sides,
 };
@@ -68,8 +74,21 @@ pub struct CommandBuffer {
 impl CommandBuffer {
     pub fn new(recorder: Arc<Recorder>, pieces: Pieces) -> Self {
         let (pending, state, scopes, passes, result, arguments) = Default::default();
-        let logs_state = recorder.sides.profile.sides.may_cut();
-        let recording = Recording { pieces, pending, logs_state, state, scopes, passes, result, recorder, arguments };
+        let dispatches = recorder.sides.shader.clone().map(|side| Box::new(Dispatches::new(side)));
+        let (logs_state, follows_dispatches) = (false, false);
+        let recording = Recording {
+            pieces,
+            pending,
+            logs_state,
+            dispatches,
+            follows_dispatches,
+            state,
+            scopes,
+            passes,
+            result,
+            recorder,
+            arguments,
+        };
         Self { finished: None, recording }
     }
 
@@ -78,6 +97,7 @@ impl CommandBuffer {
         let Recording { pieces, passes, .. } = &mut self.recording;
         let begun = pieces.begin(info);
         passes.start(pieces.continues_pass());
+        self.recording.logs_state = self.recording.may_be_cut();
         begun
     }
 
@@ -90,11 +110,13 @@ impl CommandBuffer {
     /// Forgets what was recorded, and frees the later pieces.
     pub fn reset(&mut self) {
         self.finished = None;
-        let Recording { pieces, pending, state, scopes, passes, result, .. } = &mut self.recording;
+        let Recording { pieces, pending, state, scopes, passes, result, dispatches, follows_dispatches, .. } =
+            &mut self.recording;
         pieces.reset();
         pending.clear();
+        dispatches.iter_mut().for_each(|dispatches| dispatches.clear());
         state.clear();
-        (*scopes, *passes, *result) = Default::default();
+        (*scopes, *passes, *result, *follows_dispatches) = Default::default();
     }
 
     /// What it does when it is submitted or executed.
@@ -107,9 +129,13 @@ impl CommandBuffer {
 pub struct Recording {
     pieces: Pieces,
     pending: PendingRun,
-    /// The device may cut, so a later piece may need the state.
+    /// It may be cut, so a later piece may need the state.
     logs_state: bool,
     state: BoundState,
+    /// On a device that has shaders.
+    dispatches: Option<Box<Dispatches>>,
+    /// The next command of the program's may have to end a run of them, and get its state back.
+    follows_dispatches: bool,
     scopes: OpenScopes,
     passes: Passes,
     /// As far as it is known.
@@ -127,7 +153,7 @@ impl Recording {
     /// The piece for the next command, with all that comes before that command in it.
     #[inline]
     pub fn current_piece(&mut self) -> Piece<'_> {
-        if !self.pending.is_empty() || self.state.needs_replay() {
+        if !self.pending.is_empty() || self.state.needs_replay() || self.follows_dispatches {
             self.catch_up();
         }
         self.pieces.current()
@@ -146,15 +172,27 @@ impl Recording {
         &mut self,
         keys: impl Iterator<Item = Key> + Clone,
         call: impl Call,
-        keep: impl FnOnce(&Copier) -> F,
+        keep: impl Fn(&Copier) -> F,
     ) {
         // Launches at a cut do not see Vulkan's state, so they go on waiting for more to share their cut. The command
         // reaches the piece after it from the log.
-        if !self.pending.sides().must_cut() {
+        if self.follows_dispatches && self.pending.is_empty() {
+            self.restore_state();
+            call(&self.next().commands, self.pieces.current().handle());
+        } else if !self.pending.sides().must_cut() {
             self.action(call);
         }
         if self.logs_state {
-            self.state.log(&self.recorder.retired, keys, keep);
+            self.state.hold(&self.recorder.retired);
+            self.state.log(keys.clone(), &keep);
+        }
+        let role = keys.clone().next().map_or(Role::None, |key| Role::of(&key));
+        if role != Role::None
+            && let Some(dispatches) = &mut self.dispatches
+        {
+            self.state.hold(&self.recorder.retired);
+            let keeps_descriptors = self.recorder.sides.profile.image_handles == Some(Side::Shader);
+            dispatches.state.log(role, keeps_descriptors, keys, keep);
         }
     }
 
@@ -163,6 +201,7 @@ impl Recording {
         // Launches before this point may still need a piece with that state.
         self.current_piece();
         self.state.forget(command);
+        self.dispatches.iter_mut().for_each(|dispatches| dispatches.state.forget(command));
     }
 
     pub fn open<F: Call + 'static>(&mut self, scope: Scope, call: impl Call, keep: impl FnOnce(&Copier) -> F) {
@@ -199,12 +238,36 @@ impl Recording {
     #[inline(never)]
     fn catch_up(&mut self) {
         self.flush();
+        self.end_dispatches();
+        self.restore_state();
+        self.follows_dispatches = false;
+    }
+
+    fn restore_state(&mut self) {
+        self.dispatches.iter_mut().for_each(|dispatches| dispatches.restore(self.pieces.current()));
         self.state.restore(self.pieces.current());
+    }
+
+    #[inline]
+    fn has_shader_kernels(&self) -> bool {
+        self.recorder.sides.shader.as_ref().is_some_and(|shader| shader.has_kernels())
+    }
+
+    /// With shaders, only a few recordings can need a cut: a secondary one, for the scopes and the suspended pass of the
+    /// buffer that executes it, and one that copies the results of a query which dispatches have split.
+    fn may_be_cut(&self) -> bool {
+        let Recorder { sides, queries, .. } = &*self.recorder;
+        let is_outside_pass = self.pieces.is_secondary() && !self.pieces.continues_pass();
+        sides.profile.sides.may_cut()
+            || (sides.shader.is_some() && self.pieces.inherits_scopes_of_dispatches())
+            || (self.has_shader_kernels() && (is_outside_pass || queries.any_counts_dispatches()))
     }
 
     fn finish(&mut self) -> (Finished, Result<()>) {
         self.flush();
+        self.end_dispatches();
         self.check_deferred_launches();
+        self.dispatches.iter_mut().for_each(|dispatches| dispatches.state.clear());
         self.state.clear();
         let finished = Finished { passes: std::mem::take(&mut self.passes), ..std::mem::take(&mut self.result) };
         (finished, self.pieces.end().map_err(Error::from))

@@ -129,10 +129,15 @@ impl Recording {
         // SAFETY: a pending run is recorded outside any pass.
         let barrier = |_: &Copier| |commands: &Commands, piece| unsafe { full_barrier(commands, piece) };
         for (launch, sides) in std::mem::take(&mut self.passes.deferred).iter() {
-            self.pending.add_barrier(false, barrier);
-            self.add_pending(launch, sides);
+            match sides.contains(Side::Shader) {
+                true => self.order_dispatches(),
+                false => self.pending.add_barrier(false, barrier),
+            }
+            self.add_launch(launch, sides);
         }
-        self.pending.add_barrier(false, barrier);
+        if !self.pending.is_empty() {
+            self.pending.add_barrier(false, barrier);
+        }
     }
 
     /// At the end of a recording, only a secondary buffer inside a pass may leave launches for another buffer to run.

@@ -1,6 +1,8 @@
 //! The run that is being gathered: launches, and the barriers between them. Its side depends on its length, which is
 //! known only at the next command of another kind.
 
+use ash::vk;
+
 use super::call::{Call, KeptCalls};
 use crate::{
     chain::Copier,
@@ -15,6 +17,39 @@ pub struct Barrier {
     /// It only orders memory accesses: no layout or ownership transfer, and nothing chained.
     pub is_plain: bool,
     pub reaches_host: bool,
+    pub reach: Reach,
+}
+
+/// What a barrier orders by its global memory barriers, whichever resources the commands use.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Less,
+    /// Each dispatch after it against each before it.
+    Dispatches,
+    Everything,
+}
+
+impl Reach {
+    /// Each pair is a mask of stages and one of accesses. The bits of the first generation are the same in the second.
+    #[inline]
+    pub fn of((from, writes): (u64, u64), (to, uses): (u64, u64)) -> Self {
+        use vk::{AccessFlags2 as Access, PipelineStageFlags2 as Stage};
+        let ([from, to], [writes, uses]) = ([from, to].map(Stage::from_raw), [writes, uses].map(Access::from_raw));
+        let reads = |it: Access| it.intersects(Access::MEMORY_READ | Access::SHADER_READ);
+        let stores =
+            |it: Access| it.intersects(Access::MEMORY_WRITE | Access::SHADER_WRITE | Access::SHADER_STORAGE_WRITE);
+        let computes = |it: Stage| it.intersects(Stage::ALL_COMMANDS | Stage::COMPUTE_SHADER);
+        if (from & to).contains(Stage::ALL_COMMANDS)
+            && writes.contains(Access::MEMORY_WRITE)
+            && uses.contains(Access::MEMORY_READ | Access::MEMORY_WRITE)
+        {
+            Self::Everything
+        } else if computes(from) && computes(to) && stores(writes) && reads(uses) && stores(uses) {
+            Self::Dispatches
+        } else {
+            Self::Less
+        }
+    }
 }
 
 #[derive(Default)]

@@ -12,7 +12,7 @@ use ash::{
 use bumpalo::Bump;
 
 use crate::{
-    chain::{Copier, Valid},
+    chain::{Copier, Valid, links},
     next::{Next, Piece, created},
 };
 
@@ -28,6 +28,8 @@ pub struct Pieces {
     allocated: Vec<vk::CommandBuffer>,
     pool: vk::CommandPool,
     level: vk::CommandBufferLevel,
+    /// Why the pool's buffers cannot take a dispatch.
+    lacks_compute: Option<&'static str>,
     begin: BeginInfo,
 }
 
@@ -39,6 +41,7 @@ struct BeginInfo {
     chain: *const c_void,
     inheritance: Option<vk::CommandBufferInheritanceInfo<'static>>,
     inherits_condition: bool,
+    inherits_heaps: bool,
     arena: Bump,
 }
 
@@ -54,8 +57,18 @@ impl Pieces {
         first: vk::CommandBuffer,
         pool: vk::CommandPool,
         level: vk::CommandBufferLevel,
+        lacks_compute: Option<&'static str>,
     ) -> Self {
-        Self { next, current: first, first, allocated: Vec::new(), pool, level, begin: BeginInfo::default() }
+        Self {
+            next,
+            current: first,
+            first,
+            allocated: Vec::new(),
+            pool,
+            level,
+            lacks_compute,
+            begin: BeginInfo::default(),
+        }
     }
 
     /// Begins piece 0.
@@ -145,6 +158,23 @@ impl Pieces {
         self.begin.inherits_condition && !self.continues_pass()
     }
 
+    /// Whether a dispatch here could be under the condition or the statistics query of the buffer that executes this one.
+    #[inline]
+    pub fn inherits_scopes_of_dispatches(&self) -> bool {
+        let counted = vk::QueryPipelineStatisticFlags::COMPUTE_SHADER_INVOCATIONS;
+        let inherits = |it: &vk::CommandBufferInheritanceInfo| {
+            self.begin.inherits_condition || it.pipeline_statistics.contains(counted)
+        };
+        self.begin.inheritance.as_ref().is_some_and(inherits) && !self.continues_pass()
+    }
+
+    /// It ends the sentence "it runs as a compute shader, but".
+    #[inline]
+    pub fn obstacle_to_dispatches(&self) -> Option<&'static str> {
+        let heaps = "its secondary command buffer inherits descriptor heaps, beside which it cannot push constants";
+        self.lacks_compute.or(self.begin.inherits_heaps.then_some(heaps))
+    }
+
     pub fn inherits_queries(&self) -> bool {
         let inherited = self.begin.inheritance;
         inherited.is_some_and(|it| it.occlusion_query_enable == vk::TRUE || !it.pipeline_statistics.is_empty())
@@ -171,6 +201,11 @@ impl BeginInfo {
         let inherited = is_secondary.then(|| unsafe { Valid::new(info.p_inheritance_info) });
         let condition = inherited.and_then(Valid::find::<vk::CommandBufferInheritanceConditionalRenderingInfoEXT>);
 
+        // SAFETY: the chain is valid, and this struct has two pointers after its header.
+        self.inherits_heaps = inherited.is_some_and(|given| unsafe {
+            let heaps = links(given.p_next).find(|link| link.0 == INHERITED_HEAPS);
+            heaps.is_some_and(|link| link.1.cast::<[usize; 4]>().read()[2..] != [0, 0])
+        });
         self.flags = info.flags;
         self.chain = info.copy_chain_into(&copier, wanted);
         self.inherits_condition = condition.is_some_and(|it| it.conditional_rendering_enable == vk::TRUE);

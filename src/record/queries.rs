@@ -33,13 +33,18 @@ impl Recording {
         // A recording that is made later may split these queries. Before any kernel exists, only a buffer that is made
         // to be kept is likely to meet one. And a precaution must not itself split a query, or fail.
         let sides = &self.recorder.sides;
-        let expects_cuts =
-            sides.has_kernel_that_cuts.load(Relaxed) || (sides.profile.sides.must_cut() && self.pieces.is_reusable());
+        let follows_dispatches = sides.shader.as_ref().is_some_and(|shader| shader.has_kernels())
+            && self.recorder.queries.is_split_by_dispatches(&copy);
+        let expects_cuts = follows_dispatches
+            || sides.has_kernel_that_cuts.load(Relaxed)
+            || (sides.profile.sides.must_cut() && self.pieces.is_reusable());
         let as_precaution = expects_cuts
             && !self.scopes.has_query()
             && !self.pieces.inherits_queries()
             && self.state.unreplayable().is_none();
-        match self.recorder.queries.stage(&copy, as_precaution) {
+        // A recording that has not kept its state cannot be cut. If a sum turns out to be short, its submission says so.
+        let staged = if self.logs_state { self.recorder.queries.stage(&copy, as_precaution) } else { Ok(None) };
+        match staged {
             Ok(Some(staged)) => {
                 staged.record_staging(self.pieces.current());
                 self.result.query_events.push(Event::StagedCopy(staged.clone()));

@@ -22,6 +22,8 @@ pub struct OpenScopes {
     /// Each with the command that opened it, the outermost first.
     nested: Vec<(Scope, KeptCall)>,
     queries: Vec<ActiveQuery>,
+    /// The queries that are closed for a run of dispatches, by index.
+    paused: Vec<(usize, Continuation)>,
 }
 
 impl OpenScopes {
@@ -79,6 +81,22 @@ impl OpenScopes {
         let result = record();
         self.restore(piece, |scope| scope == Scope::Condition);
         result
+    }
+
+    /// Closes conditional rendering, and the queries that would count a dispatch. On an error nothing is closed.
+    pub fn lift_for_dispatches(&mut self, piece: Piece, queries: &Queries) -> Result<()> {
+        let counting = self.queries.iter().enumerate().filter(|(_, active)| active.counts_dispatches(queries));
+        self.paused =
+            counting.map(|(index, active)| Ok((index, active.continuation(queries)?))).collect::<Result<_>>()?;
+        self.paused.iter().for_each(|(index, continuation)| self.queries[*index].suspend(piece, continuation));
+        self.lift(piece, |scope| scope == Scope::Condition);
+        Ok(())
+    }
+
+    pub fn restore_after_dispatches(&mut self, piece: Piece, events: &mut Vec<Event>) {
+        self.restore(piece, |scope| scope == Scope::Condition);
+        events
+            .extend(self.paused.drain(..).map(|(index, continuation)| self.queries[index].resume(piece, continuation)));
     }
 
     fn lift(&self, piece: Piece, wanted: fn(Scope) -> bool) {

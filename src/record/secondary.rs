@@ -35,6 +35,7 @@ impl Recording {
             self.execute_pieces(pieces);
             match &cut.work {
                 Work::PassEnd => self.set_pass(Pass::Outside),
+                Work::Dispatch(aside) => self.execute_dispatch(*aside),
                 work => self.cut(work.clone()),
             }
             pieces.push(cut.next_piece);

@@ -28,7 +28,7 @@ pub struct Key {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Table {
     selectors: [u32; 3],
-    command: u16,
+    command: Command,
     flags: u16,
 }
 
@@ -36,7 +36,7 @@ impl Key {
     /// State of one slot. Commands that differ in a selector never overwrite each other.
     #[inline]
     pub fn new(command: Command, selectors: [u32; 3]) -> Self {
-        Self { table: Table { selectors, command: command as u16, flags: 0 }, first: 0, count: 1, mask: 1 }
+        Self { table: Table { selectors, command, flags: 0 }, first: 0, count: 1, mask: 1 }
     }
 
     /// Tells apart calls that do and do not pass an optional argument.
@@ -58,10 +58,25 @@ impl Key {
     }
 
     #[inline]
+    pub(super) fn command(&self) -> Command {
+        self.table.command
+    }
+
+    #[inline]
+    pub(super) fn selectors(&self) -> [u32; 3] {
+        self.table.selectors
+    }
+
+    #[inline]
+    pub(super) fn mask(&self) -> u32 {
+        self.mask
+    }
+
+    #[inline]
     fn hint(&self) -> usize {
         let [a, b, c] = self.table.selectors.map(u64::from);
         let range = u64::from(self.first) << 20 ^ u64::from(self.count) << 28 ^ u64::from(self.mask) << 36;
-        let mixed = u64::from(self.table.command) ^ a << 12 ^ b << 44 ^ c << 50 ^ range;
+        let mixed = self.table.command as u64 ^ a << 12 ^ b << 44 ^ c << 50 ^ range;
         (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 57) as usize
     }
 }
@@ -149,7 +164,7 @@ impl StateLog {
     /// Drops what this command has set.
     pub fn forget(&mut self, command: Command) {
         for entry in &mut self.entries[..self.used] {
-            entry.keys.retain(|key| key.table.command != command as u16);
+            entry.keys.retain(|key| key.table.command != command);
         }
     }
 

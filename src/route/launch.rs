@@ -63,6 +63,7 @@ fn objection<'a>(side: Side, launch: &LaunchFacts<'a>) -> Option<Objection<'a>> 
             .or(launch.inherits_condition.then_some(Objection::InheritedCondition)),
         Side::Cuda => (launch.unreachable.map(Objection::Unreachable))
             .or(launch.uses_drivers_images.then_some(Objection::DriversImages)),
+        Side::Shader => launch.uses_drivers_images.then_some(Objection::DriversImages),
     };
     own.or(launch.not_compiled[side as usize].map(Objection::NotCompiled))
         .or(launch.variables.filter(|&holder| holder != side).map(Objection::Variables))
@@ -91,6 +92,9 @@ fn refusal(device: SideSet, launch: &LaunchFacts) -> String {
         })
     };
     let mut reasons: Vec<_> = device.iter().filter_map(reason).collect();
+    if device.contains(Side::Shader) {
+        return reasons.join(", and ");
+    }
     if !device.contains(Side::Cuda) {
         reasons.push("CUVEE_ROUTE is inband".into());
     }
@@ -119,7 +123,7 @@ mod tests {
     use super::*;
 
     fn routes() -> [SideSet; 3] {
-        [Side::ALL.into_iter().collect(), Side::Native.into(), Side::Cuda.into()]
+        [[Side::Native, Side::Cuda].into_iter().collect(), Side::Native.into(), Side::Cuda.into()]
     }
 
     fn plain() -> LaunchFacts<'static> {
@@ -157,7 +161,7 @@ mod tests {
             for launch in [
                 LaunchFacts { unreachable: Some("sparse"), ..launch },
                 LaunchFacts { uses_drivers_images: true, ..launch },
-                LaunchFacts { not_compiled: [None, Some(&no_context)], ..launch },
+                LaunchFacts { not_compiled: [None, Some(&no_context), None], ..launch },
             ] {
                 let fallback = LaunchFacts { falls_back_to_driver: true, ..launch };
                 assert!(allowed(auto, &launch).is_err());
@@ -170,7 +174,7 @@ mod tests {
     #[test]
     fn a_module_with_variables_stays_on_its_side() {
         let [auto, native, _] = routes();
-        for side in Side::ALL {
+        for side in auto.iter() {
             assert_eq!(allowed(auto, &LaunchFacts { variables: Some(side), ..plain() }), Ok(side.into()));
         }
         let in_band = |launch| LaunchFacts { variables: Some(Side::Native), falls_back_to_driver: true, ..launch };

@@ -38,7 +38,7 @@ mod tests {
 
     #[test]
     fn only_a_long_reusable_chain_that_is_safe_to_cut_leaves_the_band_by_choice() {
-        let sides = Side::ALL.into_iter().collect();
+        let sides = [Side::Native, Side::Cuda].into_iter().collect();
         let chain = RunFacts { sides, dependent_steps: 999, is_reusable: true, reason_not_to_cut: None };
         let side = |run| choose(&run).map(|(side, _)| side);
         assert_eq!(side(chain), Some(Side::Cuda));

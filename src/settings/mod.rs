@@ -16,6 +16,7 @@ pub enum Route {
     Cuda,
     Soft,
     InBand,
+    Shader,
 }
 
 /// Whose width the subgroup properties report.
@@ -48,6 +49,8 @@ pub struct Settings {
     pub join: Join,
     /// `None` to find out.
     client_abi: Option<ClientAbi>,
+    /// How often a translated kernel may go round a loop.
+    pub loop_limit: Option<u32>,
     pub log: LevelFilter,
     pub trace: Option<PathBuf>,
 }
@@ -76,16 +79,23 @@ impl Settings {
         let settings = Self {
             route: reader.choice(
                 "route",
-                &[("auto", Route::Auto), ("cuda", Route::Cuda), ("soft", Route::Soft), ("inband", Route::InBand)],
+                &[
+                    ("auto", Route::Auto),
+                    ("cuda", Route::Cuda),
+                    ("soft", Route::Soft),
+                    ("inband", Route::InBand),
+                    ("shader", Route::Shader),
+                ],
             ),
             cuda_library: reader.path("cuda_library"),
-            cuda_device: reader.number("cuda_device"),
+            cuda_device: reader.number("cuda_device", 0, "a number such as 0 or 1"),
             subgroup: reader.choice("subgroup", &[("driver", Subgroup::Driver), ("warp", Subgroup::Warp)]),
             join: reader.choice("join", &[("auto", Join::Auto), ("relay", Join::Relay)]),
             client_abi: reader.choice(
                 "client_abi",
                 &[("auto", None), ("native", Some(ClientAbi::Native)), ("wow64", Some(ClientAbi::Wow64))],
             ),
+            loop_limit: reader.number("loop_limit", 1, "a number from 1 to 4294967295"),
             log: reader.choice(
                 "log",
                 &[
@@ -134,11 +144,11 @@ impl Reader {
         default
     }
 
-    fn number(&mut self, key: &'static str) -> Option<u32> {
+    fn number(&mut self, key: &'static str, least: u32, wanted: &str) -> Option<u32> {
         let (word, label) = self.word(key)?;
-        let number = word.parse().ok();
+        let number = word.parse().ok().filter(|&number| number >= least);
         if number.is_none() {
-            self.complaints.push(format!("{label} is `{word}`, but must be a number such as 0 or 1; ignoring it"));
+            self.complaints.push(format!("{label} is `{word}`, but must be {wanted}; ignoring it"));
         }
         number
     }
@@ -209,7 +219,7 @@ mod tests {
         let complaint = |file: &str| read(file.as_bytes(), Origin::Chosen).1.remove(0);
         assert_eq!(
             complaint("\r\ncuvee_cuda.route = gpu"),
-            "cuvee_cuda.route, on line 2 of s.txt, is `gpu`, but must be one of auto, cuda, soft, inband; using auto"
+            "cuvee_cuda.route, on line 2 of s.txt, is `gpu`, but must be one of auto, cuda, soft, inband, shader; using auto"
         );
         assert!(complaint("cuvee_cuda.cuda_device = -1").contains("`-1`"));
         assert!(complaint("cuvee_cuda.rout = cuda").contains("the settings are route, "));

@@ -3,10 +3,11 @@
 pub mod cuda;
 pub mod handles;
 pub mod native;
+pub mod shader;
 
 use std::sync::{Arc, atomic::AtomicBool};
 
-use self::{cuda::CudaSide, native::NativeSide};
+use self::{cuda::CudaSide, native::NativeSide, shader::ShaderSide};
 use crate::{
     error::{Error, Result},
     profile::Profile,
@@ -17,6 +18,7 @@ pub struct Sides {
     pub profile: Profile,
     pub native: Option<NativeSide>,
     pub cuda: Option<Arc<CudaSide>>,
+    pub shader: Option<Arc<ShaderSide>>,
     /// Some kernel can run only at a cut, so any command buffer may come to be cut.
     pub has_kernel_that_cuts: AtomicBool,
 }

@@ -24,12 +24,16 @@ pub struct Bridge {
 }
 
 impl Bridge {
-    pub fn new(scheduler: &Arc<Scheduler>, cuda: &CudaSide) -> Result<Self> {
-        let exports = cuda.profile.exports_semaphores;
+    pub fn new(scheduler: &Arc<Scheduler>, cuda: Option<&CudaSide>) -> Result<Self> {
+        let exports = cuda.is_some_and(|cuda| cuda.profile.exports_semaphores);
         let timeline = || Timeline::new(&scheduler.next, exports);
-        let link =
-            Link { scheduler: scheduler.clone(), join: Join::new(cuda)?, to_work: timeline()?, from_work: timeline()? };
-        let import = || SemaphoreJoin::import(&link.join, link.to_work.export()?, link.from_work.export()?);
+        let link = Link {
+            scheduler: scheduler.clone(),
+            join: cuda.map(Join::new).transpose()?,
+            to_work: timeline()?,
+            from_work: timeline()?,
+        };
+        let import = || SemaphoreJoin::import(link.join()?, link.to_work.export()?, link.from_work.export()?);
         let semaphores = exports.then(import).transpose().unwrap_or_else(|error| {
             tracing::info!("a queue uses the host relay, since its semaphores cannot be exported: {error}");
             None
@@ -46,7 +50,7 @@ impl Bridge {
     /// Arranges for the work to run between those two. The first piece has been submitted, and the second has not.
     pub fn cross(&mut self, queue: vk::Queue, work: &Work) -> Result<()> {
         let (_, wait @ (_, hop)) = self.next_hop();
-        let Link { scheduler, join, from_work, .. } = &*self.link;
+        let Link { scheduler, from_work, .. } = &*self.link;
         self.hops = hop;
         // CUDA must never wait for something that the host has yet to signal: loading a kernel or unmapping memory
         // could then block the very thread that would signal it.
@@ -55,7 +59,7 @@ impl Bridge {
             && scheduler.is_unblocked(queue)
         {
             tracing::trace!("hop {hop} goes by exported semaphores");
-            let enqueued = semaphores.enqueue(join, hop, run);
+            let enqueued = semaphores.enqueue(self.link.join()?, hop, run);
             self.worker.watch(hop, run);
             return enqueued;
         }

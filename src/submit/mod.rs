@@ -3,6 +3,7 @@
 //! No thread of the layer touches a `VkQueue` or a command pool.
 
 mod bridge;
+mod drain;
 mod order;
 mod scheduler;
 mod submission;
@@ -36,10 +37,12 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(handle: vk::Queue, scheduler: Arc<Scheduler>, recorder: Arc<Recorder>) -> Self {
+        scheduler.drain.add_queue(handle);
         Self { handle, scheduler, recorder, bridge: Mutex::default() }
     }
 
     pub fn submit(&self, submission: &impl Submission, fence: vk::Fence) -> vk::Result {
+        self.scheduler.poll_shaders();
         match self.submit_batches(submission, fence) {
             Ok(()) => {
                 self.scheduler.note_fence(self.handle, fence);
@@ -67,6 +70,7 @@ impl Queue {
             Ok(()) => {
                 self.scheduler.note_signals(self.handle, signals);
                 self.scheduler.note_fence(self.handle, fence);
+                let _using = self.scheduler.drain.use_queues();
                 call()
             }
             Err(error) => self.scheduler.observe_loss(error.code()),
@@ -84,7 +88,7 @@ impl Queue {
         // Vulkan lets a submission fail only if nothing of it has happened. Otherwise the device is lost.
         let fail = |error: Error, sent| if sent > 0 { self.scheduler.lose(error) } else { error };
         let forward = |batches: Range<usize>, fence| {
-            let sent = batches.start;
+            let (sent, _using) = (batches.start, self.scheduler.drain.use_queues());
             submission.forward(batches, fence).context("vkQueueSubmit").map_err(|error| fail(error, sent))
         };
 
@@ -130,6 +134,7 @@ impl Queue {
         let _span = trace::span("submit", "submit pieces");
         let (mut bridge, mut has_started) = (self.bridge.lock(), false);
         let mut submit = |part: &BatchPart, fence| {
+            let _using = self.scheduler.drain.use_queues();
             let submitted =
                 submission.submit_part(batch, part, fence).context("submitting a piece of a command buffer");
             let is_first = !std::mem::replace(&mut has_started, true);
@@ -163,7 +168,13 @@ impl Queue {
 
     /// A lack of host memory is the one error that `vkQueueSubmit` may give for this without losing the device.
     fn new_bridge(&self) -> Result<Bridge> {
-        let bridge = self.recorder.sides.cuda().and_then(|cuda| Bridge::new(&self.scheduler, cuda));
-        bridge.context("joining a queue to CUDA").map_err(|error| error.with_code(vk::Result::ERROR_OUT_OF_HOST_MEMORY))
+        let bridge = Bridge::new(&self.scheduler, self.recorder.sides.cuda.as_deref());
+        bridge
+            .context(if self.recorder.sides.cuda.is_some() {
+                "joining a queue to CUDA"
+            } else {
+                "starting a queue's relay"
+            })
+            .map_err(|error| error.with_code(vk::Result::ERROR_OUT_OF_HOST_MEMORY))
     }
 }

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::{
     Operation,
+    drain::Drain,
     order::{Binary, Counter, Order},
     timeline,
 };
@@ -21,6 +22,7 @@ use crate::{
     exit,
     messenger::Messengers,
     next::Next,
+    side::shader::ShaderSide,
 };
 
 /// How long a wait goes on before it looks at the latch.
@@ -29,6 +31,9 @@ const SLICE: Duration = Duration::from_millis(200);
 pub struct Scheduler {
     pub next: Arc<Next>,
     messengers: Arc<Messengers>,
+    /// Shaders leave their faults and their output in memory, for the host to find.
+    shaders: Option<Arc<ShaderSide>>,
+    pub drain: Drain,
     order: Mutex<Order>,
     lost: AtomicBool,
     /// Why the device was lost, until the program's messengers have been told.
@@ -36,10 +41,12 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(next: Arc<Next>, messengers: Arc<Messengers>) -> Self {
+    pub fn new(next: Arc<Next>, messengers: Arc<Messengers>, shaders: Option<Arc<ShaderSide>>) -> Self {
         Self {
             next,
             messengers,
+            shaders,
+            drain: Drain::default(),
             order: Mutex::default(),
             lost: AtomicBool::new(false),
             unreported_loss: Mutex::default(),
@@ -71,8 +78,18 @@ impl Scheduler {
         error
     }
 
+    /// Prints what shaders have printed, and latches a fault of theirs.
+    #[inline]
+    pub(super) fn poll_shaders(&self) {
+        if let Some(Err(fault)) = self.shaders.as_ref().map(|shaders| shaders.poll()) {
+            self.lose(fault);
+            self.drain.run(&self.next);
+        }
+    }
+
     /// What a call of the program's returns, given what the driver said.
     pub fn observe_loss(&self, result: Code) -> Code {
+        self.poll_shaders();
         if !self.is_lost() {
             return result;
         }
@@ -94,7 +111,17 @@ impl Scheduler {
             if result != Code::TIMEOUT || left == 0 || was_lost {
                 return self.observe_loss(result);
             }
+            self.poll_shaders();
         }
+    }
+
+    /// Makes the program's call that waits for one queue, or for all.
+    pub fn wait_idle(&self, wait: impl FnOnce() -> Code) -> Code {
+        exit::resume();
+        let using = self.drain.use_queues();
+        let result = wait();
+        drop(using);
+        self.observe_loss(result)
     }
 
     pub fn add_timeline(&self, semaphore: vk::Semaphore) {

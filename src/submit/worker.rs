@@ -28,9 +28,16 @@ const LONGEST_DRAIN: Duration = Duration::from_secs(1);
 /// What the worker shares with its bridge.
 pub struct Link {
     pub scheduler: Arc<Scheduler>,
-    pub join: Join,
+    /// `None` on a device without CUDA, whose hops only add up queries.
+    pub join: Option<Join>,
     pub to_work: Timeline,
     pub from_work: Timeline,
+}
+
+impl Link {
+    pub fn join(&self) -> Result<&Join> {
+        self.join.as_ref().ok_or_else(|| Error::refused("the device has no CUDA driver"))
+    }
 }
 
 pub struct Worker {
@@ -113,7 +120,7 @@ impl Task {
     /// A program may destroy a device that the Vulkan driver has lost before the next look for a fault. The stream would
     /// then wait for good, and so would every release in its context.
     fn drain(&self, hop: u64) {
-        let Link { scheduler, join, to_work, .. } = &*self.link;
+        let Link { scheduler, join: Some(join), to_work, .. } = &*self.link else { return };
         timeline::signal_anyway(&scheduler.next, (to_work.handle, hop));
         // A lost driver may ignore the signal, so this wait has an end.
         let start = Instant::now();
@@ -152,18 +159,18 @@ impl Task {
 
     fn perform(&self, work: &Work) -> Result<()> {
         match work {
-            Work::Kernels(run) => self.link.join.run(run),
+            Work::Kernels(run) => self.link.join()?.run(run),
             Work::QueryResults(staged) => {
                 // SAFETY: the piece before the cut has signalled, and the one after it waits for this relay.
                 unsafe { staged.add_parts() };
                 Ok(())
             }
-            Work::PassEnd => Ok(()),
+            Work::PassEnd | Work::Dispatch(_) => Ok(()),
         }
     }
 
     fn look_for_fault(&self) {
-        let Link { scheduler, join, to_work, from_work } = &*self.link;
+        let Link { scheduler, join: Some(join), to_work, from_work } = &*self.link else { return };
         let Some((hop, run)) = self.inbox.state.lock().watched.clone() else { return };
         match join.is_idle(|| run.upgrade()) {
             Ok(true) => {}

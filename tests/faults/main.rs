@@ -30,6 +30,7 @@ mod releases;
 mod replay;
 mod resources;
 mod routing;
+mod shaders;
 mod startup;
 mod state;
 mod sweep;
@@ -92,6 +93,7 @@ const LISTS: &[&[Test]] = &[
     replay::TESTS,
     resources::TESTS,
     routing::TESTS,
+    shaders::TESTS,
     startup::TESTS,
     state::TESTS,
 ];

@@ -11,17 +11,19 @@ use crate::rig::{self, Cells, Rig, expect_error};
 const OTHER: [u8; 16] = [7; 16];
 
 crate::tests! {
-    a_missing_library_leaves_a_working_vulkan: Machine::GPU,
-    a_library_that_is_no_cuda_driver_leaves_a_working_vulkan: Machine { missing: &["cu"], ..Machine::GPU },
-    a_driver_that_is_too_old_is_never_started: Machine { cuda_version: 11_080, ..Machine::GPU },
-    a_driver_that_fails_to_start_is_tried_again_by_the_next_instance: Machine::GPU,
-    the_drivers_own_extension_outlives_a_failing_libcuda: Machine::GPU_NVX,
+    a_missing_library_leaves_a_working_vulkan: Machine::GPU.without_shaders(),
+    a_library_that_is_no_cuda_driver_leaves_a_working_vulkan:
+        Machine { missing: &["cu"], ..Machine::GPU }.without_shaders(),
+    a_driver_that_is_too_old_is_never_started: Machine { cuda_version: 11_080, ..Machine::GPU }.without_shaders(),
+    a_driver_that_fails_to_start_is_tried_again_by_the_next_instance: Machine::GPU.without_shaders(),
+    the_drivers_own_extension_outlives_a_failing_libcuda: Machine::GPU_NVX.without_shaders(),
     softcuda_stands_in_for_a_failing_libcuda_behind_a_cpu_driver: Machine::CONTAINER,
     a_driver_without_parameter_info_or_graphs_still_launches:
         Machine { missing: &["cuFuncGetParamInfo", "cuGraph", "cuGetErrorName"], cuda_version: 12_000, ..Machine::GPU },
     a_gpu_is_paired_by_its_uuid: Machine { cuda_devices: &[OTHER, UUID, OTHER], ..Machine::GPU },
-    a_gpu_with_no_matching_uuid_never_takes_device_0: Machine { cuda_devices: &[OTHER], ..Machine::GPU },
-    another_vendors_gpu_does_not_start_cuda: Machine { vendor: Some(0x1002), ..Machine::GPU },
+    a_gpu_with_no_matching_uuid_never_takes_device_0:
+        Machine { cuda_devices: &[OTHER], ..Machine::GPU }.without_shaders(),
+    another_vendors_gpu_does_not_start_cuda: Machine::RADEON.without_shaders(),
     listing_a_cpu_drivers_extensions_does_not_start_cuda = looking_does_not_start_cuda: Machine::CONTAINER,
     listing_a_geforces_extensions_does_not_start_cuda = looking_does_not_start_cuda: Machine::GEFORCE,
     a_libcuda_that_moves_host_memory_gives_way_to_softcuda: Machine::WSL2,
@@ -123,6 +125,8 @@ fn a_gpu_with_no_matching_uuid_never_takes_device_0() -> Result<()> {
 }
 
 fn another_vendors_gpu_does_not_start_cuda() -> Result<()> {
+    expect_no_route(&rig::adapter()?, "cannot run as shaders: its Vulkan driver lacks shaderInt64")?;
+    fake::set("CUVEE_ROUTE", "cuda");
     expect_no_route(&rig::adapter()?, "no NVIDIA GPU")?;
     ensure!(rig::calls_among(&["cu"]).is_empty());
     Ok(())

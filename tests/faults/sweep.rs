@@ -26,6 +26,7 @@ crate::tests! {
     cuda_calls_fail_cleanly_on_a_gpu = cuda_calls: Machine::GPU_NVX,
     vulkan_calls_fail_cleanly_on_a_cpu_driver = vulkan_calls: Machine::CONTAINER,
     vulkan_calls_fail_cleanly_on_a_gpu = vulkan_calls: Machine::GPU_NVX,
+    calls_for_shaders_fail_cleanly: Machine::RADEON.newest(),
     a_lack_of_descriptors_fails_cleanly: Machine::GPU,
     a_lack_of_mappings_fails_cleanly: Machine::CONTAINER,
     the_traces_own_calls_fail_cleanly: Machine::GPU_NVX,
@@ -52,6 +53,14 @@ fn cuda_calls() -> Result<()> {
 fn vulkan_calls() -> Result<()> {
     let codes = [Code::ERROR_OUT_OF_HOST_MEMORY.as_raw(), Code::ERROR_OUT_OF_DEVICE_MEMORY.as_raw()];
     sweep(LAUNCHES, |name| name.starts_with("vk") && vulkan::can_fail(name), &codes, "vkSignalSemaphore")
+}
+
+fn calls_for_shaders_fail_cleanly() -> Result<()> {
+    let codes = [Code::ERROR_OUT_OF_HOST_MEMORY.as_raw(), Code::ERROR_OUT_OF_DEVICE_MEMORY.as_raw()];
+    let is_wanted = |name: &str| {
+        ["Shader", "Pipeline", "Buffer", "Memory"].iter().any(|part| name.contains(part)) && vulkan::can_fail(name)
+    };
+    sweep(SHADERS, is_wanted, &codes, "vkCreateComputePipelines")
 }
 
 /// The commands that make these calls for the program may not return their codes.
@@ -90,6 +99,7 @@ fn calls_for_image_handles_fail_cleanly_on_a_gpu() -> Result<()> {
 type Work = (fn(&Program, &Device) -> Result<()>, &'static [&'static CStr]);
 
 const LAUNCHES: Work = (Program::launch, &[]);
+const SHADERS: Work = (Program::dispatch, &[]);
 const IMAGES: Work = (Program::take_image_handles, &[image_view_handle::NAME]);
 
 /// The clean run must make the call `landmark`, which shows that it gets as far as it is meant to.
@@ -213,6 +223,22 @@ impl Program {
             ensure!(counted == [0, 1], "the query's count and availability are {counted:?}");
         }
         Ok(())
+    }
+
+    /// Between them, these kernels need every kind of buffer: for variables, large arguments, reports and shared memory.
+    fn dispatch(&self, device: &Device) -> Result<()> {
+        let cells = self.step(&[], || Cells::new(device))?;
+        let module = self.step(REFUSED, || device.module(include_bytes!("kernels/needy.ptx")))?;
+        let (kernel, commands) =
+            (self.step(REFUSED, || module.function("copy_with_needs"))?, self.step(&[], || device.commands())?);
+        let (_idle, arguments) = (Idle(device), [cells.arguments(0).packed(), &[0; 1024]].concat());
+        self.step(REFUSED, || {
+            commands.reset(vk::CommandBufferResetFlags::empty())?;
+            let launch = |commands: &Commands| commands.launch_packed(&kernel, ONE_THREAD.shared(64 << 10), &arguments);
+            commands.record(vk::CommandBufferUsageFlags::empty(), launch)
+        })?;
+        self.step(&[], || device.queue().execute(&commands))?;
+        cells.expect(1)
     }
 
     fn take_image_handles(&self, device: &Device) -> Result<()> {

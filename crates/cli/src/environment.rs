@@ -23,6 +23,8 @@ pub enum Route {
     Soft,
     /// The Vulkan driver's own kernel launches
     Inband,
+    /// Compute shaders, translated from PTX
+    Shader,
 }
 
 /// The `--route` option, for subcommands to flatten into their arguments.

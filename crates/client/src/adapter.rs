@@ -27,11 +27,17 @@ pub enum Route {
     Cuda,
     Soft,
     Inband,
+    Shader,
 }
 
 impl Route {
-    const NAMES: [(Self, &str); 4] =
-        [(Self::Auto, "auto"), (Self::Cuda, "cuda"), (Self::Soft, "soft"), (Self::Inband, "inband")];
+    const NAMES: [(Self, &str); 5] = [
+        (Self::Auto, "auto"),
+        (Self::Cuda, "cuda"),
+        (Self::Soft, "soft"),
+        (Self::Inband, "inband"),
+        (Self::Shader, "shader"),
+    ];
 }
 
 impl fmt::Display for Route {

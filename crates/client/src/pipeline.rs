@@ -13,6 +13,10 @@ pub struct Pipeline {
 }
 
 impl Device {
+    /// The one range of every [`Self::pipeline_layout`].
+    pub const PUSH_CONSTANTS: vk::PushConstantRange =
+        vk::PushConstantRange { stage_flags: vk::ShaderStageFlags::ALL, offset: 0, size: 128 };
+
     pub fn shader(&self, spirv: &[u8]) -> Result<Owned<vk::ShaderModule>> {
         let code = ash::util::read_spv(&mut std::io::Cursor::new(spirv)).context("reading SPIR-V")?;
         let info = vk::ShaderModuleCreateInfo::default().code(&code);
@@ -22,7 +26,7 @@ impl Device {
 
     /// A layout with the given sets, and 128 bytes of push constants for all stages.
     pub fn pipeline_layout(&self, sets: &[vk::DescriptorSetLayout]) -> Result<Owned<vk::PipelineLayout>> {
-        let constants = [vk::PushConstantRange { stage_flags: vk::ShaderStageFlags::ALL, offset: 0, size: 128 }];
+        let constants = [Self::PUSH_CONSTANTS];
         let info = vk::PipelineLayoutCreateInfo::default().set_layouts(sets).push_constant_ranges(&constants);
         // SAFETY: `info` points at live slices.
         self.own("vkCreatePipelineLayout", || unsafe { self.create_pipeline_layout(&info, None) })

@@ -19,6 +19,7 @@ pub enum Target {
     Auto,
     Cuda,
     Soft,
+    Shader,
 }
 
 impl From<Route> for Target {
@@ -28,6 +29,7 @@ impl From<Route> for Target {
             Route::Cuda => Self::Cuda,
             Route::Soft => Self::Soft,
             Route::Inband => Self::Inband,
+            Route::Shader => Self::Shader,
         }
     }
 }
@@ -51,7 +53,7 @@ pub enum Scope {
     NotPlain,
     /// Valid launches that end, and `trap`. Only where no launch can take the driver's own path.
     Cuda,
-    /// Bad addresses, stuck barriers and overflows. Only on softcuda.
+    /// Bad addresses, stuck barriers and overflows. Only on softcuda: a shader's bad address would crash a CPU driver's process.
     Soft,
 }
 
@@ -74,8 +76,10 @@ impl Scope {
             (Self::Plain, _) | (_, Target::Soft) => None,
             (Self::Layer, Target::Native) => Some("it checks Cuvee's own behaviour"),
             (Self::NotPlain, Target::Native) => Some("its kernel can hang the driver's own launch path"),
-            (Self::Layer | Self::NotPlain, _) | (Self::Cuda, Target::Cuda) => None,
-            (Self::Cuda, _) => Some("it must stay off the driver's own launch path; use the cuda or soft route"),
+            (Self::Layer | Self::NotPlain, _) | (Self::Cuda, Target::Cuda | Target::Shader) => None,
+            (Self::Cuda, _) => {
+                Some("it must stay off the driver's own launch path; use the cuda, soft or shader route")
+            }
             (Self::Soft, _) => Some("it is safe only on softcuda"),
         }
     }
@@ -223,6 +227,7 @@ mod tests {
     #[test]
     fn broken_kernels_run_on_softcuda_alone() {
         assert_eq!(scopes_on(Target::Cuda), [Scope::Plain, Scope::Layer, Scope::NotPlain, Scope::Cuda]);
+        assert_eq!(scopes_on(Target::Shader), scopes_on(Target::Cuda));
         assert_eq!(scopes_on(Target::Soft).len(), 5);
     }
 }

@@ -235,7 +235,7 @@ impl Context {
             None => device.module(cubin).inspect_err(|_| drop(self.take_messages())).is_ok(),
         });
         let &(_, cubin) = found.ok_or_else(|| skip("the harness has no cubin for this architecture"))?;
-        if self.target == Target::Soft {
+        if matches!(self.target, Target::Soft | Target::Shader) {
             self.unless_refused(device.module(cubin), &["machine code|cubin"])?;
         }
         Ok(cubin)

@@ -64,6 +64,7 @@ fn list_of(route: Target) -> &'static str {
         Target::Auto => include_str!("../refusals/auto.toml"),
         Target::Cuda => include_str!("../refusals/cuda.toml"),
         Target::Soft => include_str!("../refusals/soft.toml"),
+        Target::Shader => include_str!("../refusals/shader.toml"),
     }
 }
 

@@ -38,7 +38,7 @@ pub fn table(registry: &Registry) -> Result<String> {
 
         use ash::vk;
 
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Command {{ {ids} }}
 
         impl Command {{

@@ -31,6 +31,7 @@ pub fn kind(command: &Command) -> Kind {
         | "SetEvent2"
         | "ExecuteCommands"
         | "BeginRendering"
+        | "BindShadersEXT"
         | "BeginQuery"
         | "EndQuery"
         | "BeginQueryIndexedEXT"
@@ -114,7 +115,6 @@ pub fn selector(command: &Command, name: &str) -> Option<Selector> {
 /// An exact selector that the names do not show.
 pub fn extra_selector(command: &Command) -> Option<&'static str> {
     match command.name.as_str() {
-        "vkCmdBindShadersEXT" => Some("hook::stage_mask(p_stages, stage_count)"),
         "vkCmdPushConstants2" => Some("hook::push_bank(p_push_constants_info)"),
         "vkCmdPushDataEXT" => Some("hook::push_bank(p_push_data_info)"),
         // Each binding may or may not bring a stride, and one without leaves the earlier stride in force.

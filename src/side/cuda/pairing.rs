@@ -38,9 +38,7 @@ pub fn has_softcuda() -> bool {
 
 fn pair_gpu(driver: &VulkanDriver, settings: &Settings) -> Result<Device> {
     if driver.properties.vendor_id != NVIDIA_VENDOR {
-        return Err(Error::refused(
-            "it is no NVIDIA GPU; use a CPU Vulkan driver such as lavapipe, which softcuda serves",
-        ));
+        return Err(Error::refused("it is no NVIDIA GPU; unset CUVEE_ROUTE to run kernels as shaders"));
     }
     if settings.route == Route::Soft {
         return Err(Error::refused("CUVEE_ROUTE is soft, which serves only CPU Vulkan drivers such as lavapipe"));

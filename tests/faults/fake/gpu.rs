@@ -10,6 +10,7 @@ use std::io::Write;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
 use std::ptr;
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering::SeqCst;
 
 use ash::vk::{self, ExternalMemoryHandleTypeFlags as MemoryHandle, Handle, TaggedStructure};
 use ash::{ext, khr};
@@ -17,7 +18,7 @@ use cuvee_client::Api;
 use parking_lot::Mutex;
 
 use super::journal::{self, require};
-use super::vulkan::{driver, structs};
+use super::vulkan::{HIDES_COMPUTE, driver, structs};
 use super::{UUID, Words, arrays, at, call, cuda, give, machine, own_path};
 
 #[derive(Default)]
@@ -140,7 +141,11 @@ pub(super) unsafe fn perform(name: &str, below: usize, words @ [a, b, c, d, _, f
                 let all = at::<vk::PhysicalDeviceProperties2>(b);
                 pose(&mut all.properties, all.p_next);
             }
+            "vkGetPhysicalDeviceQueueFamilyProperties" if c != 0 && HIDES_COMPUTE.load(SeqCst) => {
+                at::<vk::QueueFamilyProperties>(c).queue_flags &= !vk::QueueFlags::COMPUTE;
+            }
             "vkGetPhysicalDeviceFeatures2" => {
+                at::<vk::PhysicalDeviceFeatures2>(b).features.shader_int64 &= vk::Bool32::from(!machine().lacks_int64);
                 let head = at::<vk::PhysicalDeviceFeatures2>(b).p_next;
                 capture_features(head).for_each(|feature| *feature = vk::TRUE);
                 let placed = find::<vk::PhysicalDeviceMapMemoryPlacedFeaturesEXT>(head);

@@ -64,6 +64,8 @@ pub struct Machine {
     pub missing: &'static [&'static str],
     /// CUDA sees registered host memory at another address than the host does.
     pub moves_host_memory: bool,
+    /// The GPU has no `shaderInt64`, so that kernels cannot run as shaders.
+    pub lacks_int64: bool,
     pub software: Software,
 }
 
@@ -90,6 +92,7 @@ impl Machine {
         cuda_devices: &[UUID],
         missing: &[],
         moves_host_memory: false,
+        lacks_int64: false,
         software: Software::Usual,
     };
     pub const SOFT: Self = Self { is_soft: true, ..Self::CONTAINER };
@@ -101,8 +104,14 @@ impl Machine {
     pub const GEFORCE: Self = Self { own_paths: &[Api::Nv, Api::Nvx], own_handles: true, ..Self::GPU };
     /// Mesa's driver for NVIDIA's GPUs. It has the NVX pair itself, and comes with no CUDA.
     pub const NVK: Self = Self { driver: vk::DriverId::MESA_NVK, own_handles: true, missing: &["cu"], ..Self::GPU_NVX };
+    /// A GPU of another vendor's. NVIDIA's libcuda is there all the same, for a test to see that it is left alone.
+    pub const RADEON: Self = Self { vendor: Some(0x1002), driver: vk::DriverId::MESA_RADV, ..Self::CONTAINER };
     /// Linux under Windows, where NVIDIA's libcuda is the only driver for the GPU.
     pub const WSL2: Self = Self { moves_host_memory: true, ..Self::CONTAINER };
+
+    pub const fn without_shaders(self) -> Self {
+        Self { lacks_int64: true, ..self }
+    }
 
     pub const fn newest(self) -> Self {
         Self { software: Software::Newest, ..self }

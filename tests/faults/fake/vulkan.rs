@@ -32,12 +32,22 @@ pub static NEW_COMMAND_CALLS: Mutex<Vec<NewCommandCall>> = Mutex::new(Vec::new()
 pub static IS_HUNG: AtomicBool = AtomicBool::new(false);
 /// Every wait and query says that the device is lost.
 pub static IS_LOST: AtomicBool = AtomicBool::new(false);
+/// A GPU's queue families say that they cannot compute.
+pub static HIDES_COMPUTE: AtomicBool = AtomicBool::new(false);
 /// The program may destroy a pool without freeing its buffers first.
 pub static POOLS_MAY_BE_FULL: AtomicBool = AtomicBool::new(false);
 
 /// Other `vkCmd*` commands go straight down, since some take floats.
-const JOURNALLED_COMMANDS: [&str; 6] =
-    ["vkCmdPipelineBarrier", "vkCmdFillBuffer", "vkCmdCopyBuffer", "vkCmdCu", "vkCmdPush", "vkCmdBindDescriptorSets"];
+const JOURNALLED_COMMANDS: [&str; 8] = [
+    "vkCmdPipelineBarrier",
+    "vkCmdFillBuffer",
+    "vkCmdCopyBuffer",
+    "vkCmdCu",
+    "vkCmdPush",
+    "vkCmdBindDescriptorSets",
+    "vkCmdBindPipeline",
+    "vkCmdDispatch",
+];
 const REPORTS_LOSS: [&str; 5] =
     ["vkWait", "vkQueueWaitIdle", "vkDeviceWaitIdle", "vkGetFenceStatus", "vkGetSemaphoreCounterValue"];
 
@@ -266,7 +276,7 @@ pub unsafe fn structs<'a, T: 'a>(head: *const c_void, tag: vk::StructureType) ->
 /// The pool of each command buffer.
 static POOLS: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
 
-unsafe fn note_creation(name: &'static str, [_, b, c, d, ..]: Words) {
+unsafe fn note_creation(name: &'static str, [_, b, c, d, _, f, ..]: Words) {
     // SAFETY: the call has succeeded, and has written its handles.
     unsafe {
         match name {
@@ -275,6 +285,7 @@ unsafe fn note_creation(name: &'static str, [_, b, c, d, ..]: Words) {
                 journal::add("Instance", *at(c));
             }
             "vkAllocateMemory" => journal::add("Memory", *at(d)),
+            "vkCreateComputePipelines" => journal::add("Pipeline", *at(f)),
             "vkAllocateCommandBuffers" => {
                 let info = at::<vk::CommandBufferAllocateInfo>(b);
                 for &buffer in slice::from_raw_parts(c as *const usize, info.command_buffer_count as usize) {
@@ -291,6 +302,7 @@ unsafe fn note_creation(name: &'static str, [_, b, c, d, ..]: Words) {
 unsafe fn note_release(name: &'static str, [a, b, c, d, ..]: Words) {
     match name {
         "vkDestroyInstance" | "vkDestroyDevice" => journal::remove(&name["vkDestroy".len()..], a),
+        "vkDestroyPipeline" if journal::is_live("Pipeline", b) => journal::remove("Pipeline", b),
         _ if b == 0 || is_uncounted(name) => {}
         "vkFreeMemory" => journal::remove("Memory", b),
         "vkFreeCommandBuffers" => {

@@ -15,6 +15,7 @@ mod foreign_memory;
 mod host;
 mod image_handles;
 mod kernels;
+mod limits;
 mod memory;
 mod modules;
 mod not_plain;
@@ -33,6 +34,7 @@ mod submission;
 mod surfaces;
 mod textures;
 mod threads;
+mod unnoticed;
 mod versions;
 
 use crate::Case;
@@ -59,6 +61,7 @@ const GROUPS: &[&[Case]] = &[
     modules::CASES,
     arguments::CASES,
     kernels::CASES,
+    limits::CASES,
     memory::CASES,
     cutting::CASES,
     secondaries::CASES,
@@ -69,6 +72,7 @@ const GROUPS: &[&[Case]] = &[
     drawing::CASES,
     queries::CASES,
     scopes::CASES,
+    unnoticed::CASES,
     present::CASES,
     foreign_memory::CASES,
     textures::CASES,

@@ -64,13 +64,17 @@ fn printf_prints(cx: &Context) -> Result<()> {
 }
 
 fn malloc_gives_memory(cx: &Context) -> Result<()> {
+    if cx.target == Target::Shader {
+        let kernel = cx.device()?.module(gpu::HEAP)?.function("heap");
+        cx.unless_refused(kernel, &["`heap`", "malloc|free"])?;
+    }
     let sums: Vec<u32> = (1..=40).map(|count| (0..count).map(|number| number * number).sum()).collect();
     expect_kernel(cx, (gpu::HEAP, "heap", Shape::new(1, 40)), "malloc|free|external", &[9; 40], &sums)
 }
 
 fn cluster_shares_memory(cx: &Context) -> Result<()> {
-    if cx.target == Target::Soft {
-        // The capability that softcuda reports is Cuvee's own choice, and so no reason to skip.
+    if matches!(cx.target, Target::Soft | Target::Shader) {
+        // The capability that these report is Cuvee's own choice, and so no reason to skip.
         let kernel = cx.device()?.module(gpu::CLUSTER).and_then(|module| module.function("swap_in_cluster"));
         cx.unless_refused(kernel, &["cluster|sm_90"])?;
     } else {

@@ -28,6 +28,7 @@ texts! {
     HEAP = "heap.ptx",
     IMAGE_COUNTS = "image_counts.ptx",
     IMAGES = "images.ptx",
+    LIMITS = "limits.ptx",
     LOCAL = "local.ptx",
     PRINT = "print.ptx",
     SCAN = "scan.ptx",

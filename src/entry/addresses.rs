@@ -1,0 +1,57 @@
+//! `VK_EXT_buffer_device_address` on a device with shaders, which need the core feature that excludes it.
+
+use ash::vk;
+
+use super::with_device;
+use crate::{chain::Valid, device::Device};
+
+/// The extension gives every buffer an address, where the core feature wants its memory to be flagged.
+pub unsafe extern "system" fn allocate_memory(
+    handle: vk::Device,
+    info: *const vk::MemoryAllocateInfo,
+    allocator: *const vk::AllocationCallbacks,
+    out: *mut vk::DeviceMemory,
+) -> vk::Result {
+    // SAFETY: VUID-vkAllocateMemory-pAllocateInfo-parameter.
+    let info = unsafe { Valid::new(info) };
+    let allocate = |device: &Device| match info.chain() {
+        Ok(mut chain) => {
+            chain.get_or_add::<vk::MemoryAllocateFlagsInfo>().flags |= vk::MemoryAllocateFlags::DEVICE_ADDRESS;
+            let info = vk::MemoryAllocateInfo { p_next: chain.head(), ..*info };
+            // SAFETY: this is the program's own call, with a flag that the device's features allow.
+            unsafe { (device.next.core.fp_v1_0().allocate_memory)(handle, &info, allocator, out) }
+        }
+        Err(error) => device.messengers.fail(&error),
+    };
+    // SAFETY: the device is live.
+    unsafe { with_device(handle, allocate) }
+}
+
+pub unsafe extern "system" fn create_buffer(
+    handle: vk::Device,
+    info: *const vk::BufferCreateInfo,
+    allocator: *const vk::AllocationCallbacks,
+    out: *mut vk::Buffer,
+) -> vk::Result {
+    // SAFETY: VUID-vkCreateBuffer-pCreateInfo-parameter.
+    let info = unsafe { Valid::new(info) };
+    let create = |device: &Device| match info.chain() {
+        Ok(mut chain) => {
+            chain.remove::<vk::BufferDeviceAddressCreateInfoEXT>();
+            let info = vk::BufferCreateInfo { p_next: chain.head(), ..*info };
+            // SAFETY: this is the program's own call, less the struct of an extension that the driver does not have on.
+            unsafe { (device.next.core.fp_v1_0().create_buffer)(handle, &info, allocator, out) }
+        }
+        Err(error) => device.messengers.fail(&error),
+    };
+    // SAFETY: the device is live.
+    unsafe { with_device(handle, create) }
+}
+
+pub unsafe extern "system" fn get_buffer_device_address(
+    handle: vk::Device,
+    info: *const vk::BufferDeviceAddressInfo,
+) -> u64 {
+    // SAFETY: VUID-vkGetBufferDeviceAddress-pInfo-parameter, and the core command takes the same struct.
+    unsafe { with_device(handle, |device| device.next.core.get_buffer_device_address(&*info)) }
+}

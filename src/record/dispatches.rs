@@ -1,0 +1,192 @@
+//! Launches that are dispatches of translated shaders. They are recorded at once, and the program must not notice.
+//!
+//! A launch has no pipeline stage, so the program's barriers and semaphores may name any. Barriers of the layer's own
+//! therefore order a run of dispatches against all that comes before and after it, and the program's dependencies chain
+//! with those. One of the program's that does as much takes their place.
+
+use std::sync::Arc;
+
+use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
+
+use super::{Barrier, Recording, Work, call::Call, compute_state::ComputeState, pending::Reach};
+use crate::{
+    error::{Error, Result},
+    kernel::Kernel,
+    launch::Launch,
+    next::Piece,
+    query::Timestamps,
+    side::shader::{Dispatcher, ShaderSide},
+    trace::Track,
+};
+
+/// What a recording keeps on a device that has shaders.
+pub struct Dispatches {
+    pub state: ComputeState,
+    dispatcher: Dispatcher,
+    order: Order,
+    /// Conditional rendering and statistics queries are closed, for the run under way.
+    has_lifted_scopes: bool,
+    /// A dispatch that is not ordered yet may have written reports, which the host reads.
+    has_reports: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Order {
+    /// A dispatch needs a barrier before it.
+    Unknown,
+    /// No barrier is needed, whatever comes next.
+    Settled,
+    /// There are dispatches that later commands do not wait for yet.
+    Owed,
+}
+
+impl Dispatches {
+    pub fn new(side: Arc<ShaderSide>) -> Self {
+        let (state, dispatcher) = (ComputeState::default(), Dispatcher::new(side));
+        Self { state, dispatcher, order: Order::Unknown, has_lifted_scopes: false, has_reports: false }
+    }
+
+    pub fn clear(&mut self) {
+        self.state.clear();
+        self.dispatcher.clear();
+        (self.order, self.has_lifted_scopes, self.has_reports) = (Order::Unknown, false, false);
+    }
+
+    /// Makes all later commands wait for the dispatches so far.
+    fn settle(&mut self, piece: Piece) {
+        if self.order == Order::Owed {
+            barrier_after(piece, std::mem::take(&mut self.has_reports));
+            self.order = Order::Settled;
+        }
+    }
+
+    /// Gives the program its state back.
+    pub fn restore(&mut self, piece: Piece) {
+        self.state.restore(piece);
+        self.dispatcher.forget_bindings();
+    }
+}
+
+impl Recording {
+    #[inline]
+    pub(super) fn dispatch(&mut self, launch: Launch<Kernel>) -> Result<()> {
+        let Launch { kernel, geometry, arguments, .. } = launch;
+        if !self.pending.is_empty() {
+            self.flush();
+        }
+        let dispatches = self.dispatches.as_mut().ok_or_else(|| Error::refused("the device has no shaders"))?;
+        if let Some(obstacle) = self.pieces.obstacle_to_dispatches() {
+            return Err(Error::refused(format_args!("it runs as a compute shader, but {obstacle}")));
+        }
+        if let Some(unknown) = dispatches.state.unknown() {
+            let tag = unknown.as_raw();
+            return Err(Error::refused(format_args!(
+                "it would overwrite state that was set with the struct {tag}, which is newer than this Cuvee"
+            )));
+        }
+        let prepared = dispatches.dispatcher.prepare(kernel.as_shader()?, &geometry, arguments)?;
+        let (queries, is_timed) = (&self.recorder.queries, self.recorder.sides.profile.times_launches());
+        let mut record = |dispatcher: &mut Dispatcher, piece: Piece| {
+            let start = || Timestamps::start(queries, piece, Track::Shader, vec![kernel.name().to_owned()]);
+            let timestamps = is_timed.then(start).flatten();
+            let clobbered = dispatcher.record(piece, &prepared, &geometry, arguments);
+            if let Some(timestamps) = timestamps {
+                timestamps.mark(piece, 1);
+                self.result.timestamps.push(Arc::new(timestamps));
+            }
+            clobbered
+        };
+
+        // Only the buffer that has opened a scope can close it, so that one executes the dispatch as a piece by itself.
+        if self.pieces.inherits_scopes_of_dispatches() {
+            dispatches.dispatcher.forget_bindings();
+            let aside = self.pieces.record_aside(|piece| {
+                barrier_before(piece);
+                record(&mut dispatches.dispatcher, piece);
+                barrier_after(piece, prepared.reports);
+            })?;
+            self.end_dispatches();
+            self.cut(Work::Dispatch(aside));
+            return Ok(());
+        }
+
+        let piece = self.pieces.current();
+        if !dispatches.has_lifted_scopes {
+            self.scopes.lift_for_dispatches(piece, queries)?;
+            dispatches.has_lifted_scopes = true;
+        }
+        if dispatches.order == Order::Unknown {
+            barrier_before(piece);
+        }
+        dispatches.state.clobbered |= record(&mut dispatches.dispatcher, piece);
+        dispatches.has_reports |= prepared.reports;
+        (dispatches.order, self.follows_dispatches) = (Order::Owed, true);
+        Ok(())
+    }
+
+    /// Records a barrier of the program's, on a device that has kernels to dispatch.
+    #[inline]
+    pub(super) fn barrier_among_dispatches(&mut self, barrier: Barrier, call: impl Call) {
+        if !barrier.is_plain || !self.pending.is_empty() {
+            self.current_piece();
+        }
+        let (Some(dispatches), piece) = (&mut self.dispatches, self.pieces.current()) else { return };
+        if barrier.reach < Reach::Dispatches {
+            dispatches.settle(piece);
+        }
+        call(&piece.next.commands, piece.handle());
+        if barrier.reach == Reach::Everything && !dispatches.has_reports {
+            (dispatches.order, self.follows_dispatches) = (Order::Settled, true);
+        }
+    }
+
+    /// Ends the run of dispatches, if there is one, but leaves the program's state for [`Dispatches::restore`].
+    pub(super) fn end_dispatches(&mut self) {
+        let (Some(dispatches), piece) = (&mut self.dispatches, self.pieces.current()) else { return };
+        dispatches.settle(piece);
+        dispatches.order = Order::Unknown;
+        dispatches.dispatcher.forget_bindings();
+        if std::mem::take(&mut dispatches.has_lifted_scopes) {
+            self.scopes.restore_after_dispatches(piece, &mut self.result.query_events);
+        }
+    }
+
+    /// Makes the next dispatch wait for all before it.
+    pub(super) fn order_dispatches(&mut self) {
+        self.dispatches.iter_mut().for_each(|dispatches| dispatches.settle(self.pieces.current()));
+    }
+
+    /// Executes the piece of a secondary buffer's that holds a dispatch, outside this buffer's scopes.
+    pub(super) fn execute_dispatch(&mut self, aside: vk::CommandBuffer) {
+        self.current_piece();
+        if self.pieces.inherits_scopes_of_dispatches() {
+            return self.cut(Work::Dispatch(aside));
+        }
+        let piece = self.pieces.current();
+        let lifted = self.scopes.lift_for_dispatches(piece, &self.recorder.queries).map(|()| {
+            // SAFETY: the piece began as the secondary buffer that the program is executing here.
+            unsafe { piece.next.core.cmd_execute_commands(piece.handle(), &[aside]) };
+            self.scopes.restore_after_dispatches(piece, &mut self.result.query_events);
+        });
+        self.fail_if(lifted, "executing a launch");
+    }
+}
+
+fn barrier_before(piece: Piece) {
+    let to = (Stage::COMPUTE_SHADER, Access::SHADER_READ | Access::SHADER_WRITE);
+    barrier(piece, (Stage::ALL_COMMANDS, Access::MEMORY_WRITE), to);
+}
+
+/// A barrier that reaches the host is much slower on some GPUs.
+fn barrier_after(piece: Piece, reaches_host: bool) {
+    let (stages, accesses) = (Stage::ALL_COMMANDS, Access::MEMORY_READ | Access::MEMORY_WRITE);
+    let to = if reaches_host { (stages | Stage::HOST, accesses | Access::HOST_READ) } else { (stages, accesses) };
+    barrier(piece, (Stage::COMPUTE_SHADER, Access::SHADER_WRITE), to);
+}
+
+fn barrier(piece: Piece, from: (Stage, Access), to: (Stage, Access)) {
+    let (memory, flags) =
+        ([vk::MemoryBarrier::default().src_access_mask(from.1).dst_access_mask(to.1)], vk::DependencyFlags::empty());
+    // SAFETY: dispatches are recorded outside any render pass, for a queue that computes.
+    unsafe { piece.next.core.cmd_pipeline_barrier(piece.handle(), from.0, to.0, flags, &memory, &[], &[]) };
+}

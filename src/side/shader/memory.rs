@@ -1,0 +1,126 @@
+//! The layer's own buffers. Each is mapped, so that filling it needs no queue, and shaders reach it by its address.
+
+use std::sync::Arc;
+
+use ash::vk::{self, MemoryPropertyFlags as Property};
+
+use crate::{driver::VulkanDriver, error::Result, next::Next};
+
+/// What every buffer's address is a multiple of, at least.
+pub const ALIGNMENT: u64 = 256;
+
+#[derive(Clone, Copy)]
+pub enum Use {
+    /// The host only fills it, so it is best in the device's own memory.
+    Device,
+    /// The host reads what shaders write.
+    Readback,
+}
+
+pub struct Allocator {
+    next: Arc<Next>,
+    driver: Arc<VulkanDriver>,
+}
+
+pub struct Buffer {
+    next: Arc<Next>,
+    handle: vk::Buffer,
+    memory: vk::DeviceMemory,
+    address: u64,
+    mapped: usize,
+    size: u64,
+}
+
+impl Allocator {
+    pub fn new(next: Arc<Next>, driver: Arc<VulkanDriver>) -> Self {
+        Self { next, driver }
+    }
+
+    /// A buffer of zeros.
+    pub fn buffer(&self, size: u64, purpose: Use) -> Result<Buffer> {
+        self.aligned_buffer(size, ALIGNMENT, purpose)
+    }
+
+    /// The same, at a multiple of `alignment`, which is a power of two.
+    pub fn aligned_buffer(&self, size: u64, alignment: u64, purpose: Use) -> Result<Buffer> {
+        let (device, alignment) = (&self.next.core, alignment.max(ALIGNMENT));
+        let usage = vk::BufferUsageFlags::STORAGE_BUFFER | vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS;
+        let largest_heap = self.driver.memory.memory_heaps_as_slice().iter().map(|heap| heap.size).max();
+        let padded = size.checked_add(alignment).filter(|&padded| Some(padded) <= largest_heap);
+        let info = vk::BufferCreateInfo::default().size(padded.ok_or(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY)?);
+        // SAFETY: the device has the feature for addresses.
+        let handle = unsafe { device.create_buffer(&info.usage(usage), None) }?;
+        let mut buffer =
+            Buffer { next: self.next.clone(), handle, memory: vk::DeviceMemory::null(), address: 0, mapped: 0, size };
+        // SAFETY: the buffer is live.
+        buffer.memory = self.allocate(unsafe { device.get_buffer_memory_requirements(handle) }, purpose)?;
+        // SAFETY: the memory is new, meets the buffer's requirements, is visible to the host and has an address.
+        let (mapped, address) = unsafe {
+            device.bind_buffer_memory(handle, buffer.memory, 0)?;
+            let mapped = device.map_memory(buffer.memory, 0, vk::WHOLE_SIZE, vk::MemoryMapFlags::empty())?;
+            (mapped, device.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(handle)))
+        };
+        buffer.address = address.next_multiple_of(alignment);
+        buffer.mapped = mapped.expose_provenance() + (buffer.address - address) as usize;
+        // SAFETY: the padding leaves `size` mapped bytes from there.
+        unsafe { buffer.mapped().write_bytes(0, size as usize) };
+        Ok(buffer)
+    }
+
+    /// The part of the device's memory that the host can map is small on many machines, so other types follow it.
+    fn allocate(&self, needs: vk::MemoryRequirements, purpose: Use) -> Result<vk::DeviceMemory> {
+        let preferred = match purpose {
+            Use::Device => Property::DEVICE_LOCAL,
+            Use::Readback => Property::HOST_CACHED,
+        };
+        let (required, usual) =
+            (Property::HOST_VISIBLE | Property::HOST_COHERENT, Property::DEVICE_LOCAL | Property::HOST_CACHED);
+        let memory = &self.driver.memory;
+        let fits = |&(index, kind): &(u32, &vk::MemoryType)| {
+            needs.memory_type_bits >> index & 1 == 1
+                && kind.property_flags & !usual == required
+                && needs.size <= memory.memory_heaps[kind.heap_index as usize].size
+        };
+        let mut types: Vec<_> = (0..).zip(memory.memory_types_as_slice()).filter(fits).collect();
+        types.sort_by_key(|(_, kind)| !kind.property_flags.contains(preferred));
+        let mut outcome = Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY);
+        for (index, _) in types {
+            let mut flags = vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
+            let info = vk::MemoryAllocateInfo::default().allocation_size(needs.size).memory_type_index(index);
+            // SAFETY: the type needs no feature, and its heap is large enough.
+            outcome = outcome.or_else(|_| unsafe { self.next.core.allocate_memory(&info.push_next(&mut flags), None) });
+        }
+        Ok(outcome?)
+    }
+}
+
+impl Buffer {
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The host's pointer to the byte at [`Self::address`].
+    #[inline]
+    pub fn mapped(&self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.mapped)
+    }
+
+    /// Whoever has the buffer to itself has given it to no pending command.
+    #[inline]
+    pub fn write(&mut self, offset: u64, bytes: &[u8]) {
+        assert!(offset.checked_add(bytes.len() as u64).is_some_and(|end| end <= self.size));
+        // SAFETY: the range is inside the mapping, and no reference to it exists.
+        unsafe { self.mapped().add(offset as usize).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: the command buffers that use it hold it, so none is pending. A null handle is allowed.
+        unsafe {
+            self.next.core.destroy_buffer(self.handle, None);
+            self.next.core.free_memory(self.memory, None);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Kernels as compute shaders: PTX is translated to SPIR-V, and a launch is a dispatch in the program's own buffer.
+//!
+//! Each module may use only those of the groups after its own, and this file's [`ShaderSide`].
+
+mod dispatch;
+
+mod arguments;
+mod kernel;
+
+mod pipeline;
+
+mod report;
+
+mod memory;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use parking_lot::Mutex;
+
+use self::{
+    arguments::SpareChunks,
+    memory::{Allocator, Buffer, Use},
+    pipeline::Layout,
+    report::Reports,
+};
+pub use self::{
+    dispatch::{Clobbered, Dispatcher},
+    kernel::{Kernel, Module},
+};
+use crate::{
+    driver::VulkanDriver,
+    error::{Context, Result},
+    next::Next,
+    profile::ShaderProfile,
+};
+
+/// One device's use of shaders. It makes nothing until a kernel needs it.
+pub struct ShaderSide {
+    pub profile: ShaderProfile,
+    next: Arc<Next>,
+    allocator: Allocator,
+    layout: Mutex<Option<Arc<Layout>>>,
+    /// Stands in for shared memory that the device lacks.
+    scratch: Mutex<Option<Arc<Buffer>>>,
+    reports: Reports,
+    spare_chunks: SpareChunks,
+    kernels_made: AtomicU64,
+}
+
+impl ShaderSide {
+    pub fn new(next: &Arc<Next>, driver: &Arc<VulkanDriver>, profile: ShaderProfile) -> Self {
+        let (layout, scratch, reports, spare_chunks, kernels_made) = Default::default();
+        let allocator = Allocator::new(next.clone(), driver.clone());
+        Self { profile, next: next.clone(), allocator, layout, scratch, reports, spare_chunks, kernels_made }
+    }
+
+    /// Whether the program has made a function yet. Many enable the extensions and never do.
+    #[inline]
+    pub fn has_kernels(&self) -> bool {
+        self.kernels_made.load(Relaxed) > 0
+    }
+
+    /// Prints what kernels have printed. An error is a kernel's fault.
+    #[inline]
+    pub fn poll(&self) -> Result<()> {
+        self.reports.poll()
+    }
+
+    fn layout(&self) -> Result<Arc<Layout>> {
+        get_or_make(&self.layout, || Layout::new(&self.next, &self.profile.support.target))
+    }
+
+    fn scratch(&self) -> Result<Arc<Buffer>> {
+        let make = || self.allocator.buffer(cuvee_spirv::SCRATCH_BYTES, Use::Device);
+        get_or_make(&self.scratch, make).context("allocating memory to stand in for shared memory")
+    }
+}
+
+fn get_or_make<T>(place: &Mutex<Option<Arc<T>>>, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+    match &mut *place.lock() {
+        Some(made) => Ok(made.clone()),
+        empty => Ok(empty.insert(Arc::new(make()?)).clone()),
+    }
+}

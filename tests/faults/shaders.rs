@@ -1,0 +1,237 @@
+//! The shader route: where `auto` takes it, and what it sends down.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::{Context, Result, ensure};
+use ash::nvx::image_view_handle;
+use cuvee_client::vk::{AccessFlags as Access, PipelineStageFlags as Stage};
+use cuvee_client::{Adapter, Api, Commands, DeviceOptions, InstanceOptions, Route, Shape, vk};
+use parking_lot::Mutex;
+
+use crate::fake::{self, COPIES, IMAGES, Machine, in_band_launches, journal, vulkan};
+use crate::rig::{self, Cells, Cuvee, ONE_THREAD, Rig, calls_among, expect_refusal};
+
+crate::tests! {
+    auto_takes_shaders_on_another_vendors_gpu: Machine::RADEON.validated(),
+    the_route_can_be_chosen_beside_cuda = chosen_route_leaves_cuda_alone: Machine::GEFORCE.validated(),
+    the_route_can_be_chosen_on_a_cpu_driver = chosen_route_leaves_cuda_alone: Machine::SOFT.validated(),
+    auto_keeps_softcuda_on_a_cpu_driver: Machine::SOFT.newest(),
+    auto_takes_shaders_where_nvidias_cuda_does_not_start: Machine { missing: &["cu"], ..Machine::GPU_NVX }.validated(),
+    nvk_runs_its_cubins_beside_ptx: Machine::NVK.newest(),
+    a_program_that_never_launches_sends_down_the_same_calls: Machine::RADEON.newest(),
+    a_run_binds_once_and_state_comes_back_once: Machine::RADEON.newest(),
+    barriers_that_lack_the_compute_stage_get_the_layers_beside_them: Machine::RADEON.newest(),
+    a_wide_grid_is_dispatched_in_block_order: Machine::RADEON.validated(),
+    a_pipeline_is_made_once_for_each_shape_on_a_thread_of_its_own: Machine::RADEON.newest(),
+    a_recording_outlives_its_function: Machine::RADEON.validated(),
+    a_queue_family_without_compute_is_refused: Machine::RADEON.newest(),
+    the_trace_shows_kernels: Machine::RADEON.validated(),
+}
+
+/// A shader of the program's own, which is bound and never run.
+const SHADER: &[u8] = include_bytes!("../../crates/conform/gpu/step.comp.spv");
+
+fn route(adapter: &Adapter) -> Result<Option<Route>> {
+    Ok(adapter.layer_status()?.context("the layer is not loaded")?.route)
+}
+
+/// Checks that both extensions launch kernels, as dispatches.
+fn expect_shaders(adapter: &Adapter) -> Result<()> {
+    ensure!(route(adapter)? == Some(Route::Shader) && adapter.compute_capability() == Some((8, 9)));
+    ensure!(adapter.offers(image_view_handle::NAME));
+    for api in [Api::Nv, Api::Nvx] {
+        Rig::on(adapter, api)?.prove()?;
+    }
+    let calls = calls_among(&["cu", "vkCmdCu", "vkCmdDispatch"]);
+    ensure!(calls == ["vkCmdDispatch"; 4], "the calls were {calls:?}");
+    Ok(())
+}
+
+fn auto_takes_shaders_on_another_vendors_gpu() -> Result<()> {
+    expect_shaders(&rig::adapter()?)
+}
+
+fn chosen_route_leaves_cuda_alone() -> Result<()> {
+    fake::set("CUVEE_ROUTE", "shader");
+    expect_shaders(&rig::adapter()?)
+}
+
+fn auto_keeps_softcuda_on_a_cpu_driver() -> Result<()> {
+    ensure!(route(&rig::adapter()?)? == Some(Route::Soft));
+    Ok(())
+}
+
+fn auto_takes_shaders_where_nvidias_cuda_does_not_start() -> Result<()> {
+    let adapter = rig::adapter()?;
+    let status = adapter.layer_status()?.context("the layer is not loaded")?;
+    ensure!(status.route == Some(Route::Shader) && status.detail.contains("is no CUDA driver"), "{status:?}");
+    Rig::on(&adapter, Api::Nv)?.prove()?;
+    ensure!(in_band_launches().is_empty(), "the driver has no NV extension to launch by");
+    Ok(())
+}
+
+fn nvk_runs_its_cubins_beside_ptx() -> Result<()> {
+    let adapter = rig::adapter()?;
+    for api in [Api::Nv, Api::Nvx] {
+        let rig = Rig::with(&adapter, &DeviceOptions::new(api).extension(image_view_handle::NAME))?;
+        let compiled = rig.device.module(COPIES.cubin)?.function("copy")?;
+        let commands = rig.device.record(|commands| {
+            for (from, kernel) in [&rig.copy, &compiled, &rig.copy, &compiled].into_iter().enumerate() {
+                rig.cells.chain(commands, kernel, from..from + 1);
+            }
+        })?;
+        rig.execute(&commands, 4)?;
+        let in_band: Vec<_> = in_band_launches().iter().map(|launch| launch.arguments).collect();
+        ensure!(in_band == [1, 3].map(|from| rig.cells.step(from)), "the driver launched {in_band:x?}");
+        let sampling = rig.device.module(IMAGES.ptx.as_bytes())?.function("probe");
+        expect_refusal(sampling, &["`probe`", "driver's image handles", "CUVEE_ROUTE=shader"])?;
+    }
+    Ok(())
+}
+
+fn a_program_that_never_launches_sends_down_the_same_calls() -> Result<()> {
+    let play = |cuvee| {
+        let adapter = rig::adapter_for(cuvee, InstanceOptions { engine: Some(c"DXVK"), ..Default::default() })?;
+        let with_nvx = DeviceOptions::new(Api::Nvx).extension(image_view_handle::NAME);
+        let options = if cuvee == Cuvee::With { with_nvx } else { DeviceOptions::default() };
+        journal::take();
+        let device = adapter.open(&options)?;
+        let (cells, shader) = (Cells::new(&device)?, device.compute_pipeline(SHADER, &[])?);
+        device.run(|commands| {
+            commands.bind(&shader);
+            commands.push(&shader, 0, &[1u32; 8]);
+            cells.transfer(commands, 0);
+            commands.memory_barrier(TRANSFERS, TRANSFERS);
+            cells.transfer(commands, 1);
+        })?;
+        cells.expect(2)?;
+        ensure!(rig::our_threads().is_empty(), "the layer has started a thread");
+        drop((cells, shader, device));
+        let mut calls = calls_among(&["vk", "cu"]);
+        calls.retain(|name| !name.starts_with("vkGetPhysical") && !name.starts_with("vkEnumerate"));
+        Ok(calls)
+    };
+    let (without, with) = (play(Cuvee::Without)?, play(Cuvee::With)?);
+    ensure!(with == without, "with Cuvee: {with:?}\nwithout it: {without:?}");
+    Ok(())
+}
+
+const TRANSFERS: (Stage, Access) =
+    (Stage::TRANSFER, Access::from_raw(Access::TRANSFER_READ.as_raw() | Access::TRANSFER_WRITE.as_raw()));
+const DISPATCHES: (Stage, Access) =
+    (Stage::COMPUTE_SHADER, Access::from_raw(Access::SHADER_READ.as_raw() | Access::SHADER_WRITE.as_raw()));
+
+/// The commands that go down for a recording. A barrier is shown by its two masks of stages.
+fn sent_down(rig: &Rig, record: impl FnOnce(&Commands)) -> Result<String> {
+    let commands = rig.device.commands()?;
+    commands.begin(vk::CommandBufferUsageFlags::empty())?;
+    journal::take();
+    record(&commands);
+    commands.end()?;
+    let stages = |word: usize| match Stage::from_raw(word as u32) {
+        Stage::ALL_COMMANDS => "all",
+        Stage::COMPUTE_SHADER => "compute",
+        Stage::TRANSFER => "transfer",
+        _ => "other",
+    };
+    let show = |call: journal::Call| match call.name.strip_prefix("vkCmd")? {
+        "PipelineBarrier" => Some(format!("{}>{}", stages(call.words[1]), stages(call.words[2]))),
+        name => Some(name.to_owned()),
+    };
+    Ok(journal::take().into_iter().filter_map(show).collect::<Vec<_>>().join(" "))
+}
+
+fn a_run_binds_once_and_state_comes_back_once() -> Result<()> {
+    let rig = Rig::open()?;
+    let shader = rig.device.compute_pipeline(SHADER, &[])?;
+    let sent = sent_down(&rig, |commands| {
+        commands.bind(&shader);
+        commands.push(&shader, 0, &1u32);
+        commands.push(&shader, 0, &2u32);
+        commands.barrier();
+        rig.cells.chain(commands, &rig.copy, 0..2);
+        commands.fill(&rig.cells.0, 0);
+        commands.fill(&rig.cells.0, 0);
+        commands.barrier();
+        rig.cells.chain(commands, &rig.copy, 0..1);
+    })?;
+    let expected = "BindPipeline PushConstants PushConstants all>all \
+        BindPipeline PushConstants Dispatch all>all PushConstants Dispatch all>all \
+        BindPipeline PushConstants FillBuffer FillBuffer all>all \
+        BindPipeline PushConstants Dispatch all>all";
+    ensure!(sent == expected, "it sent {sent}");
+    Ok(())
+}
+
+fn barriers_that_lack_the_compute_stage_get_the_layers_beside_them() -> Result<()> {
+    let rig = Rig::open()?;
+    let launch = |commands: &Commands| commands.launch(&rig.copy, ONE_THREAD, &rig.cells.arguments(0));
+    let sent = sent_down(&rig, |commands| {
+        commands.memory_barrier(TRANSFERS, TRANSFERS);
+        launch(commands);
+        launch(commands);
+        commands.memory_barrier(DISPATCHES, DISPATCHES);
+        launch(commands);
+        commands.memory_barrier(TRANSFERS, TRANSFERS);
+        launch(commands);
+    })?;
+    let expected = "transfer>transfer all>compute BindPipeline PushConstants Dispatch PushConstants Dispatch \
+        compute>compute PushConstants Dispatch compute>all transfer>transfer PushConstants Dispatch compute>all";
+    ensure!(sent == expected, "it sent {sent}");
+    Ok(())
+}
+
+fn a_wide_grid_is_dispatched_in_block_order() -> Result<()> {
+    let rig = Rig::open()?;
+    let most = rig.device.adapter().properties.limits.max_compute_work_group_count[0];
+    let shape = Shape::new([most + 5, 2, 2], 1);
+    let commands = rig.device.record(|commands| commands.launch(&rig.copy, shape, &rig.cells.arguments(0)))?;
+    let dispatches = journal::take().into_iter().filter(|call| call.name.starts_with("vkCmdDispatch"));
+    let found: Vec<[u32; 6]> = dispatches.map(|call| std::array::from_fn(|at| call.words[1 + at] as u32)).collect();
+    let rows = [(0, 0), (1, 0), (0, 1), (1, 1)].map(|(y, z)| [[0, y, z, most, 1, 1], [0, y, z, 5, 1, 1]]);
+    ensure!(found == rows.as_flattened(), "the bases and counts are {found:?}");
+    rig.execute(&commands, 1)
+}
+
+fn a_pipeline_is_made_once_for_each_shape_on_a_thread_of_its_own() -> Result<()> {
+    let (rig, threads) = (Rig::open()?, Arc::<Mutex<Vec<String>>>::default());
+    let seen = threads.clone();
+    let _observation = journal::observe(move |name, _| {
+        seen.lock().extend((name == "vkCreateComputePipelines").then(journal::thread_name));
+    });
+    for shape in [ONE_THREAD, Shape::new(7, 1).shared(64), Shape::new(1, 2), ONE_THREAD] {
+        rig.execute(&rig.device.record(|commands| commands.launch(&rig.copy, shape, &rig.cells.arguments(0)))?, 1)?;
+    }
+    ensure!(*threads.lock() == ["cuvee-compile"; 2], "pipelines were made by {threads:?}");
+    Ok(())
+}
+
+fn a_recording_outlives_its_function() -> Result<()> {
+    let rig = Rig::open()?;
+    let kernel = rig.device.module(COPIES.ptx.as_bytes())?.function("copy_by_local")?;
+    let commands = rig.device.record(|commands| rig.cells.chain(commands, &kernel, 0..2))?;
+    drop(kernel);
+    rig.execute(&commands, 2)
+}
+
+fn a_queue_family_without_compute_is_refused() -> Result<()> {
+    vulkan::HIDES_COMPUTE.store(true, SeqCst);
+    let mut adapter = rig::adapter()?;
+    // The client would otherwise find no queue to ask for.
+    adapter.families[0].queue_flags |= vk::QueueFlags::COMPUTE;
+    expect_refusal(Rig::on(&adapter, Api::Nv)?.record_chain(1), &["`copy`", "queue family cannot compute"])
+}
+
+fn the_trace_shows_kernels() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("trace.json");
+    fake::set("CUVEE_TRACE", &path);
+    Rig::open()?.prove()?;
+    let events: Vec<serde_json::Value> = serde_json::from_slice(&std::fs::read(&path)?)?;
+    let row = events.iter().find(|event| event["args"]["name"] == "Kernels as shaders").context("there is no row")?;
+    let kernels = events.iter().filter(|event| event["cat"] == "kernel" && event["tid"] == row["tid"]);
+    let names: Vec<_> = kernels.map(|event| &event["name"]).collect();
+    ensure!(names == ["copy"; 2], "the row has {names:?}");
+    Ok(())
+}
