@@ -58,6 +58,7 @@ impl Kernel {
         let kernel = kernel.ok_or_else(|| Refusal::NoSuchKernel(name.to_owned()))?;
         let mut flat = FlatKernel::build(&module.ir, kernel, options.passes)?;
         let literals = Literals::new(module, &flat.function);
+        let target = &target.for_kernel(&flat.function);
         let context = lower::Context { module, info: &kernel.info, target, options };
         lower::run(&mut flat.function, &context)?;
         Ok(Self {

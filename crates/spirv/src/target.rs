@@ -46,6 +46,39 @@ bitflags::bitflags! {
         /// `shaderMaximalReconvergence`.
         const MAXIMAL_RECONVERGENCE = 1 << 10;
 
+        /// `shaderSignedZeroInfNanPreserveFloat32` and `shaderRoundingModeRTEFloat32`.
+        const FLOAT32_CONTROLS = 1 << 32;
+        /// The same two for `Float64`.
+        const FLOAT64_CONTROLS = 1 << 33;
+        /// The same two for `Float16`, and `shaderFloat16`. Its subnormals are kept, when asked or unasked.
+        const FLOAT16 = 1 << 34;
+        /// `shaderDenormPreserveFloat16`.
+        const KEEP_SUBNORMALS_16 = 1 << 35;
+        /// `shaderDenormPreserveFloat32`.
+        const KEEP_SUBNORMALS_32 = 1 << 36;
+        /// `shaderDenormPreserveFloat64`.
+        const KEEP_SUBNORMALS_64 = 1 << 37;
+        /// `shaderDenormFlushToZeroFloat32`, whatever the other widths do.
+        const FLUSH_SUBNORMALS_32 = 1 << 38;
+        /// Unless asked to keep them, the driver is known to flush single-precision subnormals.
+        const FLUSHES_UNASKED = 1 << 39;
+        /// `shaderFmaFloat32`, and `shaderFmaFloat16` and `shaderFmaFloat64` where it has those widths.
+        const FMA = 1 << 40;
+        /// The driver is known to round GLSL's `Fma` only once, in single and double precision.
+        const FUSES_GLSL_FMA = 1 << 41;
+        /// The same for half precision.
+        const FUSES_GLSL_FMA_16 = 1 << 42;
+        /// The driver's `NMin` and `NMax` are known to count -0 as less than +0.
+        const ORDERS_ZEROS = 1 << 43;
+        /// `shaderIntegerDotProduct`.
+        const DOT_PRODUCTS = 1 << 44;
+        /// The hardware is known to reach [`Accuracy::Roots`](cuvee_ssa::expand::Accuracy).
+        const ACCURATE_ROOTS = 1 << 45;
+        /// Likewise, `Accuracy::Powers`.
+        const ACCURATE_POWERS = 1 << 46;
+        /// Likewise, `Accuracy::Nvidia`.
+        const NVIDIA_ESTIMATES = 1 << 47;
+
         /// The device has [image handles](crate::images): arrays of descriptors that any thread may index, cube arrays,
         /// `shaderImageGatherExtended` and `VK_KHR_format_feature_flags2`. Without them, every handle is a fault.
         const IMAGE_HANDLES = 1 << 48;

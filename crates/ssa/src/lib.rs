@@ -9,7 +9,7 @@
 pub mod analysis;
 mod builder;
 pub mod evaluate;
-mod expand;
+pub mod expand;
 mod flat;
 mod fold;
 mod ir;
@@ -21,7 +21,6 @@ mod variables;
 mod verify;
 
 pub use builder::{Builder, rewrite, rewrite_insts};
-pub use expand::expand_arithmetic;
 pub use flat::FlatKernel;
 pub use ir::*;
 pub use program::{Error, Options, Program, SharedLayout};

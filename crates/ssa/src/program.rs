@@ -73,7 +73,7 @@ const PASSES: Passes = &[
     ("inline_calls", OPTIONAL, Pass::Whole(passes::inline_calls)),
     ("simplify", OPTIONAL, Pass::Each(passes::simplify)),
     ("infer_spaces", OPTIONAL, Pass::Each(passes::infer_spaces)),
-    ("expand_arithmetic", REQUIRED, Pass::Each(expand::expand_arithmetic)),
+    ("expand_arithmetic", REQUIRED, Pass::Each(expand::for_cpu)),
     ("simplify", OPTIONAL, Pass::Each(passes::simplify)),
     ("relax_extremes", OPTIONAL, Pass::Each(passes::relax_extremes)),
     ("close_loops", REQUIRED, Pass::Each(passes::close_loops)),

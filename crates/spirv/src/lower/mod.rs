@@ -1,9 +1,10 @@
 //! Rewrites the operations that SPIR-V lacks, or that the device does, in terms of those that `write` knows.
 
+mod arithmetic;
 mod image;
 
 use cuvee_ptx::KernelInfo;
-use cuvee_ssa::{Function, expand_arithmetic, passes, verify};
+use cuvee_ssa::{Function, passes, verify};
 
 use crate::{Module, Options, Refusal, Target, report};
 
@@ -26,7 +27,7 @@ const PASSES: &[(&str, Pass)] = &[
     ("lower_builtins", Pass::Lowering(report::lower_builtins)),
     ("lower_images", Pass::Lowering(image::lower_images)),
     ("infer_spaces", Pass::Plain(passes::infer_spaces)),
-    ("expand_arithmetic", Pass::Plain(expand_arithmetic)),
+    ("expand_arithmetic", Pass::Lowering(arithmetic::expand_arithmetic)),
     ("lower_traps", Pass::Plain(report::lower_traps)),
     ("simplify", Pass::Plain(passes::simplify)),
 ];

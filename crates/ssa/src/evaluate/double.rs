@@ -27,18 +27,9 @@ pub fn arithmetic(op: FloatOp, rounding: Rounding, bits: [u64; 3]) -> u64 {
         FloatOp::Fma => a.mul_add_r(b, c, round),
         FloatOp::Div => a.div_r(b, round),
         FloatOp::Rcp => Double::from_bits(1f64.to_bits().into()).div_r(a, round),
-        FloatOp::RcpUpper => return upper_half(bits[0], f64::recip),
-        FloatOp::RsqrtUpper => return upper_half(bits[0], |value| value.sqrt().recip()),
         _ => return square_root(f64::from_bits(bits[0]), rounding).to_bits(),
     };
     result.value.to_bits() as u64
-}
-
-fn upper_half(bits: u64, function: fn(f64) -> f64) -> u64 {
-    const UPPER: u64 = u64::MAX << 32;
-    let result = function(f64::from_bits(bits & UPPER));
-    let result = if result.is_subnormal() { 0f64.copysign(result) } else { result };
-    UPPER & if result.is_nan() { u64::MAX >> 1 } else { result.to_bits() + (1 << 31) }
 }
 
 fn square_root(value: f64, rounding: Rounding) -> f64 {

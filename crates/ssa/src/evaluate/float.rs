@@ -48,8 +48,6 @@ pub fn arithmetic(op: FloatOp, ty: Type, mode: FloatMode, bits: [u64; 3]) -> u64
         FloatOp::Sin => (a as f32).sin().into(),
         FloatOp::Cos => (a as f32).cos().into(),
         FloatOp::Lg2 => (a as f32).log2().into(),
-        FloatOp::Ex2 => (a as f32).exp2().into(),
-        FloatOp::Tanh => (a as f32).tanh().into(),
         _ => unreachable!("{op:?} is always expanded"),
     };
     if mode.ftz { encode_flushing(format, result, rounding) } else { format.encode(result, rounding, false) }

@@ -5,11 +5,11 @@ use cuvee_ptx::ir::Rounding;
 
 #[derive(Clone, Copy)]
 pub struct Format {
-    exponent_bits: u32,
+    pub exponent_bits: u32,
     /// The stored bits of the significand.
     pub digits: u32,
     /// Without one, the top exponent holds numbers, and only the pattern of all ones is NaN.
-    has_infinity: bool,
+    pub has_infinity: bool,
 }
 
 #[inline]

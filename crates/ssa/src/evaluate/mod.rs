@@ -5,9 +5,7 @@
 mod double;
 mod float;
 mod format;
-mod integer;
 mod primitive;
-mod video;
 
 use cuvee_ptx::ir::MemoryBarrierOp;
 
@@ -18,23 +16,19 @@ use crate::Arithmetic;
 
 /// The arguments are extended with zeros. The caller ignores the result's bits beyond its type.
 pub fn evaluate(op: &Arithmetic, [a, b, c]: [u64; 3]) -> u64 {
-    let words = [a as u32, b as u32, c as u32];
     match *op {
-        Arithmetic::Integer(op, ty) => integer::arithmetic(op, ty.is_signed(), words).into(),
-        Arithmetic::ConvertPack { bits, signed } => integer::pack(bits, signed, words).into(),
-        Arithmetic::Video(video) => video::video(video, words).into(),
         Arithmetic::Float(op, ty, mode) => float::arithmetic(op, ty, mode, [a, b, c]),
         Arithmetic::Convert { to, from, mode, .. } => float::convert(to, from, mode, a),
         Arithmetic::MemoryBarrier(op) => memory_barrier(op, a, b),
         Arithmetic::HalfAtomic(op, ty) => float::half_atomic(op, ty, [a, b]),
-        Arithmetic::PendingCount => a >> PENDING_SHIFT & COUNT_MASK,
+        _ => unreachable!("{op:?} is always expanded"),
     }
 }
 
 // An `mbarrier` holds its expected count lowest, then its pending count, and the parity of its phase highest.
-const COUNT_MASK: u64 = (1 << 20) - 1;
-const PENDING_SHIFT: u32 = 32;
-const PHASE_SHIFT: u32 = 63;
+pub(crate) const COUNT_MASK: u64 = (1 << 20) - 1;
+pub(crate) const PENDING_SHIFT: u32 = 32;
+pub(crate) const PHASE_SHIFT: u32 = 63;
 
 /// The barrier's new bits or, for a test, whether the phase is over.
 fn memory_barrier(op: MemoryBarrierOp, barrier: u64, operand: u64) -> u64 {

@@ -1,33 +1,90 @@
-//! Floating-point arithmetic on one lane. A 16-bit value is in the low half of a word, with zeros above it.
+//! Arithmetic in single and double precision, with `.ftz` and `.sat`.
 
 use cuvee_ptx::Type;
-use cuvee_ptx::ir::Comparison::{Eq, Gt, Lt};
+use cuvee_ptx::ir::Comparison::{Eq, Ge, Gt, Lt};
 use cuvee_ptx::ir::{FloatMode, FloatOp, Rounding};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::{Expander, Subnormals};
 use crate::evaluate::Format;
-use crate::{Arithmetic, Binary, Builder, Float, Op, Precision, Value, Values, Width};
+use crate::{Arithmetic, Binary, Float, Native, Op, Precision, Value, Values, Width};
 
-impl Builder<'_> {
+/// What is known about single-precision values. Code built with `--use_fast_math` flushes every operand, but most are
+/// results that were just flushed.
+#[derive(Default)]
+pub(super) struct Flushes {
+    never_subnormal: FxHashSet<Value>,
+    /// For a value that was flushed by hand, the value before. A device that flushes its operands can take that.
+    before: FxHashMap<Value, Value>,
+}
+
+impl Expander<'_, '_> {
     pub(super) fn abs(&self, value: Value) -> Value {
         self.float(Float::Abs, &[value])
+    }
+
+    pub(super) fn negated(&self, value: Value) -> Value {
+        self.float(Float::Neg, &[value])
+    }
+
+    pub(super) fn fma(&self, a: Value, b: Value, c: Value) -> Value {
+        self.float(Float::Fma, &[a, b, c])
+    }
+
+    pub(super) fn times(&self, a: Value, b: Value) -> Value {
+        self.float(Float::Mul, &[a, b])
+    }
+
+    pub(super) fn single(&self, value: f64) -> Value {
+        self.number(Width::B32, value)
+    }
+
+    /// Whether `bits`, as an unsigned number, lies outside a range.
+    pub(super) fn is_outside(&self, bits: Value, range: std::ops::Range<u64>) -> Value {
+        self.compare(self.sub(bits, range.start), Ge, range.end - range.start)
     }
 
     fn signed_zero(&self, like: Value) -> Value {
         self.float(Float::CopySign, &[self.constant(self.width(like), 0), like])
     }
 
+    /// Whether the device's own arithmetic on this type does what `.ftz` asks.
+    pub(super) fn flushes_anyway(&self, ty: Type) -> bool {
+        ty == Type::F32 && self.subnormals() == Subnormals::Flushed
+    }
+
     /// `.ftz`: a subnormal becomes a zero of the same sign.
-    pub(crate) fn flush(&self, value: Value, ty: Type) -> Value {
+    pub(super) fn flush(&self, value: Value, ty: Type) -> Value {
         let format = Format::of(ty);
         if ty.bits() == 16 {
-            return self.select(
-                self.compare(self.and(value, format.infinity()), Eq, 0),
-                self.and(value, format.sign()),
-                value,
-            );
+            let is_tiny = self.compare(self.and(value, format.infinity()), Eq, 0);
+            return self.select(is_tiny, self.and(value, format.sign()), value);
+        }
+        if self.flushes.borrow().never_subnormal.contains(&value) {
+            return value;
         }
         let is_tiny = self.float_compare(self.abs(value), Lt, self.constant(Width::of(ty), format.smallest_normal()));
-        self.select(is_tiny, self.signed_zero(value), value)
+        let flushed = self.select(is_tiny, self.signed_zero(value), value);
+        if ty == Type::F32 {
+            self.flushes.borrow_mut().before.insert(flushed, value);
+        }
+        self.never_subnormal(flushed)
+    }
+
+    pub(super) fn never_subnormal(&self, value: Value) -> Value {
+        self.flushes.borrow_mut().never_subnormal.extend((self.width(value) == Width::B32).then_some(value));
+        value
+    }
+
+    /// What to give the device's arithmetic for an operand of an instruction.
+    pub(super) fn operand(&self, value: Value, ty: Type, ftz: bool) -> Value {
+        match ftz {
+            // A driver's compiler works on constants with all their digits.
+            true if self.as_constant(value).is_some() => self.flush(value, ty),
+            _ if self.flushes_anyway(ty) => self.flushes.borrow().before.get(&value).copied().unwrap_or(value),
+            true => self.flush(value, ty),
+            false => value,
+        }
     }
 
     /// `a` if it is less than `b`, and otherwise `b`, even if that is a NaN. Processors have this as one instruction.
@@ -39,106 +96,105 @@ impl Builder<'_> {
         self.select(self.float_compare(b, Lt, a), a, b)
     }
 
-    /// `.sat` clamps to the range from +0 to 1, and makes a NaN +0. For `.relu`, a NaN is already the positive one.
+    /// `.sat` clamps to the range from +0 to 1, and makes a NaN +0. `.relu` clamps at +0, and keeps a NaN.
     pub(super) fn clamp(&self, mut value: Value, ty: Type, mode: FloatMode) -> Value {
         let (format, width) = (Format::of(ty), Width::of(ty));
-        if mode.saturate && matches!(ty, Type::F32 | Type::F64) {
-            value = self.lesser(self.greater(value, self.number(width, 0.0)), self.number(width, 1.0));
-        } else if mode.saturate {
-            value = self.select(
-                self.compare(value, Gt, format.infinity()),
-                0,
-                self.extreme(false, false, value, format.one()),
-            );
+        if mode.saturate {
+            value = match ty {
+                Type::F32 if self.gpu_has(|gpu| gpu.orders_zeros) => self.native(Native::Saturate, &[value]),
+                Type::F32 | Type::F64 => {
+                    self.lesser(self.greater(value, self.number(width, 0.0)), self.number(width, 1.0))
+                }
+                _ => {
+                    let at_most_one = self.extreme(false, false, value, format.one());
+                    self.select(self.compare(value, Gt, format.infinity()), 0, at_most_one)
+                }
+            };
         }
-        if mode.relu { self.select(self.compare(value, Gt, (1 << (ty.bits() - 1)) - 1), 0, value) } else { value }
+        if !mode.relu {
+            return value;
+        }
+        // Every expansion gives the positive NaN that PTX promises here, but a device's own may be any.
+        if ty == Type::F16 && self.gpu_has(|gpu| gpu.halves) {
+            value = self.select(self.is_nan_half(value, ty), format.nan(), value);
+        }
+        self.select(self.compare(value, Gt, (1 << (ty.bits() - 1)) - 1), 0, value)
     }
 
-    /// The operands are already flushed.
-    pub(super) fn arithmetic(&self, op: FloatOp, ty: Type, mode: FloatMode, values: &[Value]) -> Value {
-        let result = match ty {
-            Type::F32 if mode.rounding != Rounding::NearestEven => self.directed_single(op, mode, values),
-            _ if mode.rounding != Rounding::NearestEven => None,
-            Type::F32 | Type::F64 => self.nearest_flushed(op, ty, mode, values),
-            _ => self.half(op, ty, mode, values),
+    pub(super) fn arithmetic(&self, op: FloatOp, ty: Type, mut mode: FloatMode, values: &[Value]) -> Value {
+        match op {
+            FloatOp::Copysign => return self.float(Float::CopySign, &[values[1], values[0]]),
+            FloatOp::Abs | FloatOp::Neg => return self.change_sign(op, ty, mode.ftz, values[0]),
+            FloatOp::RcpUpper | FloatOp::RsqrtUpper => return self.upper_word_estimate(op, values[0]),
+            // Where a minimum is a choice between its operands, it flushes neither.
+            FloatOp::Min | FloatOp::Max if mode.ftz && self.gpu_has(|gpu| !gpu.orders_zeros) => {
+                let [a, b] = [0, 1].map(|index| self.flush(values[index], ty));
+                return self.never_subnormal(self.nearest(op, ty, mode, &[a, b]));
+            }
+            FloatOp::Min | FloatOp::Max => {}
+            _ => mode.ftz |= self.flushes_anyway(ty),
+        }
+        let operands: Values = values.iter().map(|&value| self.operand(value, ty, mode.ftz)).collect();
+        let result = match mode.rounding {
+            Rounding::NearestEven if mode.ftz && !self.flushes_anyway(ty) => self.flushed(op, ty, mode, &operands),
+            Rounding::NearestEven => self.nearest(op, ty, mode, &operands),
+            _ => self.directed(op, ty, mode, &operands),
         };
-        let result = result.unwrap_or_else(|| self.evaluate(Arithmetic::Float(op, ty, mode), values, Width::of(ty)));
-        self.clamp(result, ty, mode)
+        let result = self.clamp(result, ty, mode);
+        if mode.ftz { self.never_subnormal(result) } else { result }
     }
 
-    fn nearest_flushed(&self, op: FloatOp, ty: Type, mode: FloatMode, values: &[Value]) -> Option<Value> {
-        let result = self.nearest(op, ty, mode, values)?;
-        Some(match op {
-            _ if !mode.ftz => result,
+    /// These move bits, so even a device that flushes may let a subnormal through.
+    fn change_sign(&self, op: FloatOp, ty: Type, ftz: bool, value: Value) -> Value {
+        let is_normal = self.flushes.borrow().never_subnormal.contains(&value);
+        let result = if op == FloatOp::Abs { self.abs(value) } else { self.negated(value) };
+        match ftz {
+            _ if is_normal => self.never_subnormal(result),
+            true => self.flush(result, ty),
+            false => result,
+        }
+    }
+
+    /// `.ftz` by hand. The operands are already flushed.
+    fn flushed(&self, op: FloatOp, ty: Type, mode: FloatMode, values: &[Value]) -> Value {
+        let result = self.nearest(op, ty, mode, values);
+        match op {
             // These give no subnormal for operands that have none.
-            FloatOp::Abs | FloatOp::Neg | FloatOp::Min | FloatOp::Max | FloatOp::Sqrt | FloatOp::Rsqrt => result,
+            FloatOp::Min | FloatOp::Max | FloatOp::Sqrt | FloatOp::Rsqrt | FloatOp::Lg2 => result,
+            // A refined quotient is flushed in its rare branch.
+            FloatOp::Div | FloatOp::Rcp if self.gpu.is_some() && !mode.approximate => result,
             // A GPU flushes what would be subnormal if it were rounded with all its digits, even if it then rounds up to
             // a normal number. Twice the result has those digits.
-            FloatOp::Mul | FloatOp::Fma | FloatOp::Div => {
+            FloatOp::Mul | FloatOp::Fma | FloatOp::Div if !mode.approximate => {
                 let mut doubled = Values::from_slice(values);
                 doubled.iter_mut().step_by(2).for_each(|value| *value = self.float(Float::Add, &[*value, *value]));
                 let limit = self.constant(Width::of(ty), 2 * Format::of(ty).smallest_normal());
-                let is_tiny = self.float_compare(self.abs(self.nearest(op, ty, mode, &doubled)?), Lt, limit);
+                let is_tiny = self.float_compare(self.abs(self.nearest(op, ty, mode, &doubled)), Lt, limit);
                 self.select(is_tiny, self.signed_zero(result), result)
             }
             _ => self.flush(result, ty),
-        })
+        }
     }
 
-    /// Single precision has more than twice the digits of either half format, so rounding twice is harmless for one
-    /// operation. A fused one needs double precision, and even that is too narrow for the range of `.bf16`.
-    fn half(&self, op: FloatOp, ty: Type, mode: FloatMode, values: &[Value]) -> Option<Value> {
-        use FloatOp::{Abs, Add, Fma, Max, Min, Mul, Neg, Sub};
-        let wide = match op {
-            Add | Sub | Mul | Min | Max | Abs | Neg => Type::F32,
-            Fma if ty == Type::F16 => Type::F64,
-            _ => return None,
-        };
-        let widened: Values = values.iter().map(|&value| self.widen(value, ty, wide)).collect();
-        let exact = FloatMode { may_contract: false, ..mode };
-        let result = self.narrow(self.nearest(op, wide, exact, &widened)?, wide, ty);
-        Some(match op {
-            _ if !mode.ftz => result,
-            // Whether the smallest normal number stays depends on digits that have been rounded away.
-            Mul | Fma => {
-                let format = Format::of(ty);
-                let is_tiny =
-                    self.compare(self.sub(self.and(result, format.sign() - 1), 1), Lt, format.smallest_normal());
-                self.evaluate_if(is_tiny, Arithmetic::Float(op, ty, mode), values, result)
+    /// Rounds to nearest, and leaves subnormals to the device.
+    pub(super) fn nearest(&self, op: FloatOp, ty: Type, mode: FloatMode, values: &[Value]) -> Value {
+        let is_plain = !mode.saturate && (!mode.ftz || self.flushes_anyway(ty));
+        let precision = if mode.may_contract && is_plain { Precision::MayContract } else { Precision::Exact };
+        let primitive = |op| self.value(Op::Float(op, precision), values, Width::of(ty));
+        match op {
+            FloatOp::Add => primitive(Float::Add),
+            FloatOp::Sub => primitive(Float::Sub),
+            FloatOp::Mul => primitive(Float::Mul),
+            FloatOp::Fma => primitive(Float::Fma),
+            FloatOp::Div | FloatOp::DivApproximate | FloatOp::Rcp | FloatOp::Sqrt | FloatOp::Rsqrt => {
+                self.division_or_root(op, ty, mode, values)
             }
-            _ => self.flush(result, ty),
-        })
-    }
-
-    fn nearest(&self, op: FloatOp, ty: Type, mode: FloatMode, values: &[Value]) -> Option<Value> {
-        let (width, a, b) = (Width::of(ty), values[0], values[1.min(values.len() - 1)]);
-        let precision = match mode {
-            FloatMode { approximate: true, .. } => Precision::Approximate,
-            FloatMode { may_contract: true, ftz: false, saturate: false, .. } => Precision::MayContract,
-            _ => Precision::Exact,
-        };
-        let primitive = |op, values: &[Value]| self.value(Op::Float(op, precision), values, width);
-        Some(match op {
-            FloatOp::Add => primitive(Float::Add, values),
-            FloatOp::Sub => primitive(Float::Sub, values),
-            FloatOp::Mul => primitive(Float::Mul, values),
-            FloatOp::Fma => primitive(Float::Fma, values),
-            FloatOp::Div => primitive(Float::Div, values),
-            FloatOp::Sqrt => primitive(Float::Sqrt, values),
-            FloatOp::Abs => self.abs(a),
-            FloatOp::Neg => self.float(Float::Neg, values),
-            FloatOp::Copysign => self.float(Float::CopySign, &[b, a]),
-            FloatOp::Rcp => primitive(Float::Div, &[self.number(width, 1.0), a]),
-            FloatOp::Rsqrt => primitive(Float::Div, &[self.number(width, 1.0), primitive(Float::Sqrt, values)]),
-            // A GPU multiplies by the reciprocal, which is 0 for a huge divisor.
-            FloatOp::DivApproximate => {
-                let is_huge = self.float_compare(self.abs(b), Gt, self.number(width, 2f64.powi(126)));
-                self.select(is_huge, self.float(Float::Mul, &[a, self.signed_zero(b)]), primitive(Float::Div, values))
+            FloatOp::Min | FloatOp::Max => self.float_extreme(op == FloatOp::Max, ty, mode, values[0], values[1]),
+            FloatOp::Sin | FloatOp::Cos | FloatOp::Lg2 | FloatOp::Ex2 | FloatOp::Tanh => {
+                self.approximate(op, mode, values[0])
             }
-            FloatOp::Min | FloatOp::Max => self.float_extreme(op == FloatOp::Max, ty, mode, a, b),
-            FloatOp::Sin | FloatOp::Cos | FloatOp::Lg2 | FloatOp::Ex2 | FloatOp::Tanh => self.approximate(op, mode, a),
-            FloatOp::RcpUpper | FloatOp::RsqrtUpper => return None,
-        })
+            _ => unreachable!("{:?} does not round", Arithmetic::Float(op, ty, mode)),
+        }
     }
 
     fn float_extreme(&self, largest: bool, ty: Type, mode: FloatMode, a: Value, b: Value) -> Value {

@@ -26,11 +26,13 @@ pub enum Op {
         /// The answer when an operand is NaN.
         unordered: bool,
     },
-    /// One lane of a PTX instruction, until the pass `expand_arithmetic` replaces it.
+    /// A PTX instruction, until it is [expanded](crate::expand).
     Arithmetic(Arithmetic),
     /// A predicate, a value, and up to three operands. If the predicate holds, the result is what
     /// [`evaluate`](crate::evaluate::evaluate) makes of the operands, and otherwise it is that value.
     Evaluate(Arithmetic),
+    /// Only an expansion for a GPU makes these.
+    Native(Native),
     /// It has 64 bits for a clock and for the grid's id, and 32 for the rest.
     Special(Special),
     /// The bytes of this type at this offset in the kernel's arguments. They are known to be there.
@@ -182,11 +184,19 @@ pub enum Precision {
     Approximate,
 }
 
-/// The instructions that are too rare or too involved to be primitive. Each is one lane of a packed type.
+/// The instructions that are too rare or too involved to be primitive, or that a GPU may have as they are.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Arithmetic {
     Integer(IntegerOp, Type),
     Float(FloatOp, Type, FloatMode),
+    /// Of one lane, like [`Op::FloatCompare`].
+    Compare {
+        comparison: Comparison,
+        unordered: bool,
+        ty: Type,
+        ftz: bool,
+    },
+    /// At least one side is a float. With two arguments, the first makes the upper half.
     Convert {
         to: Type,
         from: Type,
@@ -203,6 +213,23 @@ pub enum Arithmetic {
     PendingCount,
     /// What an atomic on a 16-bit float, or on a packed pair of them, leaves in memory.
     HalfAtomic(AtomicOp, Type),
+}
+
+/// What a GPU does in one instruction. [`Gpu`](crate::expand::Gpu) says which of these it has, and how exact they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Native {
+    /// `Rcp`, `Rsqrt`, `Sqrt`, `Ex2`, `Lg2`, `Sin` or `Cos` in single precision, as closely as the device gives it.
+    Estimate(FloatOp),
+    /// Clamps a single-precision number to the range from +0 to 1. A NaN gives +0.
+    Saturate,
+    /// From the `.f16` in the low or the high half of a word to single precision.
+    WidenHalf { high: bool },
+    /// From one or two single-precision numbers to the nearest `.f16`s, the first lowest. A NaN gives any NaN.
+    NarrowHalves,
+    /// `Add`, `Sub`, `Mul`, `Fma`, `Neg`, `Min` or `Max` on one `.f16`, with zeros above it, or on a pair of them.
+    Half { op: Float, packed: bool, precision: Precision },
+    /// `dp4a`.
+    Dot { a_signed: bool, b_signed: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -244,6 +271,7 @@ impl Op {
             | Self::FloatCompare { .. }
             | Self::Arithmetic(_)
             | Self::Evaluate(_)
+            | Self::Native(_)
             | Self::Argument(..)
             | Self::Address(_)
             | Self::ToGeneric(_)

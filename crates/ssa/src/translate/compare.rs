@@ -5,7 +5,7 @@ use cuvee_ptx::ir::{Compare, Comparison, FloatClass, Instruction, Operand};
 
 use super::Translator;
 use crate::evaluate::Format;
-use crate::{Op, Value, Values, Width};
+use crate::{Arithmetic, Op, Value, Values, Width};
 
 impl Translator<'_, '_> {
     pub fn compare(&mut self, compare: Compare, instruction: &Instruction) {
@@ -36,10 +36,10 @@ impl Translator<'_, '_> {
         if !ty.is_float() {
             return b.compare_as(comparison, ty.is_signed(), operands[0], operands[1]);
         }
-        let operands = operands.map(|value| {
-            let value = if ftz { b.flush(value, ty) } else { value };
-            if ty.bits() == 16 { b.widen(value, ty, Type::F32) } else { value }
-        });
+        if ftz || ty.bits() == 16 {
+            let op = Arithmetic::Compare { comparison, unordered, ty, ftz };
+            return b.value(Op::Arithmetic(op), &operands, Width::Pred);
+        }
         b.value(Op::FloatCompare { comparison, unordered }, &operands, Width::Pred)
     }
 

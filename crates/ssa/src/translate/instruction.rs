@@ -4,7 +4,7 @@ use cuvee_ptx::Type::{self, B32, B64, Pred, U32};
 use cuvee_ptx::ir::{self as ptx, Instruction, Operand};
 
 use super::Translator;
-use crate::{Arithmetic, Op, Value, Values, Width};
+use crate::{Arithmetic, Op, Values, Width};
 
 impl Translator<'_, '_> {
     pub fn instruction(&mut self, instruction: &Instruction) {
@@ -29,20 +29,13 @@ impl Translator<'_, '_> {
             ptx::Op::Compare(compare) => return self.compare(compare, instruction),
             ptx::Op::Test(class, ty) => return self.test(class, ty, instruction),
             ptx::Op::Float(op, ty, mode) => {
-                let (op, values) =
-                    (Op::Arithmetic(Arithmetic::Float(op, ty.lane(), mode)), self.read_all(arguments, ty));
-                let value = self.by_lanes(ty, ty, &values, |lanes| b.value(op, lanes, Width::of(ty)));
-                return self.write(results[0], value);
+                (Op::Arithmetic(Arithmetic::Float(op, ty, mode)), self.read_all(arguments, ty), Some(Width::of(ty)))
             }
             ptx::Op::Convert { to, from, mode, integral } => {
-                let op = Op::Arithmetic(Arithmetic::Convert { to: to.lane(), from: from.lane(), mode, integral });
-                let convert = |lane: &[Value]| match to.is_float() || from.is_float() {
-                    true => b.value(op, lane, Width::of(to)),
-                    false => b.convert_integer(lane[0], to, from, mode.saturate),
-                };
-                let value = match self.read_all(arguments, from)[..] {
-                    [high, low] => b.pack(&[convert(&[low]), convert(&[high])], to.lane().bits()),
-                    ref values => self.by_lanes(from, to, values, convert),
+                let (op, values) = (Arithmetic::Convert { to, from, mode, integral }, self.read_all(arguments, from));
+                let value = match to.is_float() || from.is_float() {
+                    true => b.value(Op::Arithmetic(op), &values, Width::of(to)),
+                    false => b.convert_integer(values[0], to, from, mode.saturate),
                 };
                 return self.write_all(results, &[value], to);
             }
@@ -100,17 +93,6 @@ impl Translator<'_, '_> {
             Some(width) => self.write(results[0], b.value(op, &values, width)),
             None => _ = b.emit(op, &values, &[]),
         }
-    }
-
-    /// Applies `each` to both lanes of a packed type, or once to any other.
-    pub fn by_lanes(&self, from: Type, to: Type, values: &[Value], each: impl Fn(&[Value]) -> Value) -> Value {
-        if !from.is_packed() {
-            return each(values);
-        }
-        let bits = from.lane().bits();
-        let lane =
-            |shift| each(&values.iter().map(|&it| self.b.field(it, shift, bits, from.is_signed())).collect::<Values>());
-        self.b.pack(&[lane(0), lane(bits)], to.lane().bits())
     }
 
     fn pack(&mut self, part: Type, instruction: &Instruction) {

@@ -1,8 +1,8 @@
 //! Integer arithmetic, logic and bit fields. A 16-bit operand comes extended to 32 bits, and its result is cut later.
 
 use cuvee_ptx::Type;
-use cuvee_ptx::ir::Comparison::{Eq, Ge, Lt, Ne};
-use cuvee_ptx::ir::{CarryOp, Instruction, IntegerOp, Operand, Permute, Product};
+use cuvee_ptx::ir::Comparison::{Eq, Ge, Lt};
+use cuvee_ptx::ir::{CarryOp, Instruction, IntegerOp, Operand, Product};
 
 use super::Translator;
 use crate::{Arithmetic, Binary, Builder, Op, Unary, Value, Values, Width};
@@ -28,7 +28,7 @@ impl Translator<'_, '_> {
             ty => self.read(operand, ty),
         };
         let values: Values = instruction.arguments.iter().enumerate().map(read).collect();
-        let value = self.by_lanes(ty, ty, &values, |lanes| self.b.integer(op, ty.lane(), lanes));
+        let value = self.b.by_lanes(ty, ty, &values, |lanes| self.b.integer(op, ty.lane(), lanes));
         self.write(instruction.results[0], value);
     }
 
@@ -90,10 +90,10 @@ impl Builder<'_> {
                 let mask = self.shift_left(self.low_mask(width, self.and(d, 0xff)), position);
                 self.blend(mask, self.shl(a, position), b)
             }
-            IntegerOp::Prmt(mode) => self.permute(mode, a, b, c),
-            IntegerOp::Dp4a { b_signed } => self.dot((a, 8, signed), (b, 0, b_signed), c),
-            IntegerOp::Dp2a { b_signed, high } => self.dot((a, 16, signed), (b, 2 * u32::from(high), b_signed), c),
-            IntegerOp::AddSaturating
+            IntegerOp::Prmt(_)
+            | IntegerOp::Dp4a { .. }
+            | IntegerOp::Dp2a { .. }
+            | IntegerOp::AddSaturating
             | IntegerOp::SubSaturating
             | IntegerOp::MadSaturating
             | IntegerOp::Mul24 { .. }
@@ -142,7 +142,7 @@ impl Builder<'_> {
 
     // PTX's shifts do not wrap their amount, as the primitive ones do.
 
-    fn shift_left(&self, value: Value, amount: Value) -> Value {
+    pub(crate) fn shift_left(&self, value: Value, amount: Value) -> Value {
         self.zero_if_too_far(self.shl(value, amount), amount)
     }
 
@@ -157,7 +157,7 @@ impl Builder<'_> {
         self.select(self.compare(amount, Ge, u64::from(self.width(shifted).bits())), 0, shifted)
     }
 
-    fn low_mask(&self, width: Width, length: Value) -> Value {
+    pub(crate) fn low_mask(&self, width: Width, length: Value) -> Value {
         self.not(self.shift_left(self.constant(width, u64::MAX), length))
     }
 
@@ -177,40 +177,5 @@ impl Builder<'_> {
         }
         let sign = self.xor(mask, self.shr(mask, 1, false));
         self.sub(self.xor(field, sign), sign)
-    }
-
-    fn permute(&self, mode: Permute, a: Value, b: Value, selector: Value) -> Value {
-        // Each named mode is four generic selectors, of which the low two bits choose one.
-        let table = match mode {
-            Permute::Generic => None,
-            Permute::Forward4 => Some(0x6543_5432_4321_3210),
-            Permute::Backward4 => Some(0x0123_7012_6701_5670),
-            Permute::Replicate8 => Some(0x3333_2222_1111_0000),
-            Permute::EdgeClampLeft => Some(0x3333_3222_3211_3210),
-            Permute::EdgeClampRight => Some(0x3210_2210_1110_0000),
-            Permute::Replicate16 => Some(0x3232_1010_3232_1010),
-        };
-        let chosen = |table| self.halves(self.shr(self.constant(Width::B64, table), self.shl(selector, 4), false))[0];
-        let selector = table.map_or(selector, chosen);
-        let bytes = [0, 4, 8, 12].map(|shift| {
-            let nibble = self.shr(selector, shift, false);
-            let has_bit = |bit: u64| self.compare(self.and(nibble, bit), Ne, 0);
-            let byte = self.shr(self.select(has_bit(4), b, a), self.shl(self.and(nibble, 3), 3), false);
-            self.select(has_bit(8), self.field(byte, 7, 1, true), byte)
-        });
-        self.pack(&bytes, 8)
-    }
-
-    /// Adds the products of `a`'s elements with `b`'s bytes, from byte `first` on.
-    fn dot(
-        &self,
-        (a, bits, a_signed): (Value, u32, bool),
-        (b, first, b_signed): (Value, u32, bool),
-        sum: Value,
-    ) -> Value {
-        let term = |index| {
-            self.mul(self.field(a, index * bits, bits, a_signed), self.field(b, 8 * (first + index), 8, b_signed))
-        };
-        (0..32 / bits).fold(sum, |sum, index| self.add(sum, term(index)))
     }
 }
