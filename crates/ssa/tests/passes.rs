@@ -1,7 +1,7 @@
 //! What the passes and the analyses make of small kernels. The JIT's tests run the results.
 
 use cuvee_ptx::Space;
-use cuvee_ssa::analysis::{Dominators, Lockstep, Loops, Shape, reachable_blocks};
+use cuvee_ssa::analysis::{Dominators, Lockstep, Loops, Shape, reachable_blocks, waiting_loops};
 use cuvee_ssa::{Binary, Builder, Edge, End, Function, InstData, Op, Options, Program, Width, verify};
 
 fn program(declarations: &str, body: &str) -> Program {
@@ -113,6 +113,21 @@ fn a_value_varies_after_threads_have_parted_ways() {
     let count_to = |limit| format!("mov.u32 r0, 0; top: add.u32 r0, r0, 1; setp.lt.u32 p, r0, {limit}; @p bra top;");
     assert_eq!(stride_of_r0(&count_to("n")), Some((0, true)));
     assert_eq!(stride_of_r0(&count_to("t")), None);
+}
+
+#[test]
+fn polls_and_locks_wait_but_updates_and_queues_do_not() {
+    let waits = |body: &str| {
+        let function = kernel("", &format!("mov.u32 r1, t; top: {body} @p bra top;"));
+        !waiting_loops(&function, &Loops::new(&function, &Dominators::new(&function)).unwrap()).is_empty()
+    };
+    for poll in ["ld.volatile.u32 r0, [out]", "atom.add.u32 r0, [out], 0", "atom.cas.b32 r0, [out], n, 1"] {
+        assert!(waits(&format!("{poll}; setp.ne.u32 p, r0, n;")), "{poll}");
+        assert!(!waits(&format!("{poll}; st.u32 [out+4], r0; sub.u32 r1, r1, 1; setp.ne.u32 p, r1, 0;")), "{poll}");
+    }
+    let update = "add.u32 r2, r1, 3; atom.cas.b32 r0, [out], r1, r2; setp.ne.u32 p, r0, r1; mov.u32 r1, r0;";
+    assert!(!waits(update) && !waits(&format!("ld.volatile.u32 r1, [out]; {update}")));
+    assert!(!waits("atom.add.u32 r0, [out], 1; setp.lt.u32 p, r0, n;"));
 }
 
 /// By the definition: without a block's dominator, the entry does not reach it.

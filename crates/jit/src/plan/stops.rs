@@ -3,7 +3,7 @@
 use cranelift_entity::{EntitySet, SecondaryMap};
 use cuvee_ptx::Space;
 use cuvee_ptx::ir::{FunctionId, MemoryBarrierOp, Special};
-use cuvee_ssa::analysis::{Dominators, Loops};
+use cuvee_ssa::analysis::{Dominators, Loops, sources_of};
 use cuvee_ssa::{Binary, Block, End, Function, Inst, InstData, Op, Unary, Value};
 
 use super::CallGraph;
@@ -147,34 +147,18 @@ pub fn cut(function: &mut Function, id: FunctionId, calls: &CallGraph, retries: 
 /// The values on which it can depend whether a loop goes on: those that a branch in one is computed from, and those
 /// that a loop hands to other threads. An atomic whose result is not among them is no wait.
 pub fn deciding_values(function: &Function, tree: &Dominators, repeats: impl Fn(Block) -> bool) -> EntitySet<Value> {
-    let (mut incoming, mut pending) = (SecondaryMap::<Value, Vec<Value>>::new(), Vec::new());
-    for &block in &tree.order {
-        let end = &function.blocks[block].end;
-        for edge in end.edges() {
-            let parameters = &function.blocks[edge.to].parameters;
-            parameters
-                .iter()
-                .zip(&edge.arguments)
-                .for_each(|(&parameter, &argument)| incoming[parameter].push(argument));
-        }
-        if repeats(block) {
-            pending.extend(end.operands());
-            for inst in function.insts_of(block) {
-                match inst.op {
-                    Op::Store(..) | Op::Atomic(..) => pending.extend(&inst.arguments[1..]),
-                    op if suspends(&op) => pending.extend(&inst.arguments),
-                    _ => {}
-                }
+    let mut used = Vec::new();
+    for block in tree.order.iter().copied().filter(|&block| repeats(block)) {
+        used.extend(function.blocks[block].end.operands());
+        for inst in function.insts_of(block) {
+            match inst.op {
+                Op::Store(..) | Op::Atomic(..) => used.extend(&inst.arguments[1..]),
+                op if suspends(&op) => used.extend(&inst.arguments),
+                _ => {}
             }
         }
     }
-    let mut deciding = EntitySet::new();
-    while let Some(&value) = pending.pop() {
-        if deciding.insert(value) {
-            pending.extend(function.producer(value).map_or(&incoming[value][..], |inst| &inst.arguments));
-        }
-    }
-    deciding
+    sources_of(function, used)
 }
 
 /// The latches of the loops that step by the size of the block or the grid, and have no stop of their own.

@@ -5,9 +5,11 @@ mod floats;
 mod lockstep;
 mod loops;
 mod shape;
+mod waits;
 
 pub use dominators::{Dominators, reachable_blocks};
 pub use floats::floats;
 pub use lockstep::{Lockstep, Turn};
 pub use loops::{Loop, LoopId, Loops};
 pub use shape::Shape;
+pub use waits::{sources_of, waiting_loops};
