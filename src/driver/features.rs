@@ -71,6 +71,9 @@ features! {
         in PhysicalDeviceVulkan12Features.timeline_semaphore;
     HOST_QUERY_RESET = "hostQueryReset", PhysicalDeviceHostQueryResetFeatures.host_query_reset,
         in PhysicalDeviceVulkan12Features.host_query_reset;
+    COMPILER_STATISTICS = "pipelineExecutableInfo",
+        PhysicalDevicePipelineExecutablePropertiesFeaturesKHR.pipeline_executable_info,
+        from khr::pipeline_executable_properties::NAME;
     MEMORY_MODEL = "vulkanMemoryModel", PhysicalDeviceVulkanMemoryModelFeatures.vulkan_memory_model,
         in PhysicalDeviceVulkan12Features.vulkan_memory_model;
     DEVICE_SCOPE = "vulkanMemoryModelDeviceScope", PhysicalDeviceVulkanMemoryModelFeatures.vulkan_memory_model_device_scope,

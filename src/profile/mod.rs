@@ -139,7 +139,7 @@ impl Profile {
         let image_handles = offer.sides.iter().next().filter(|_| wishes.image_handles);
         let is_timed = is_traced && driver.lists(ext::calibrated_timestamps::NAME);
         let shader = offer.shader.clone().map(|support| ShaderProfile {
-            support,
+            support: support.with_statistics(driver, settings.log >= tracing::Level::DEBUG),
             loop_limit: settings.loop_limit,
             is_timed,
             translates_ext_addresses: wishes.ext_addresses,

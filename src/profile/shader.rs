@@ -128,6 +128,17 @@ impl ShaderSupport {
         Ok(Self { target, features, requires_width })
     }
 
+    /// Has pipelines keep their compiler's statistics for the log, if they are wanted and the device has them.
+    pub fn with_statistics(mut self, driver: &VulkanDriver, are_wanted: bool) -> Self {
+        self.features
+            .extend(Some(Feature::COMPILER_STATISTICS).filter(|it| are_wanted && driver.features.contains(it)));
+        self
+    }
+
+    pub fn has_statistics(&self) -> bool {
+        self.features.contains(&Feature::COMPILER_STATISTICS)
+    }
+
     /// Whether a grid may be wider than one dispatch.
     pub fn splits_grids(&self) -> bool {
         self.target.groups_in_x < LIMITS.grid[0]

@@ -13,6 +13,7 @@ use super::{
     ShaderSide, get_or_make,
     memory::{Buffer, Use},
     pipeline::{Pipeline, Resources},
+    statistics::log_statistics,
 };
 use crate::{
     error::{Context, Error, Result},
@@ -86,7 +87,12 @@ impl Kernel {
             scratch: uses(Field::Scratch).then(|| side.scratch()).transpose()?,
             reporter: uses(Field::Reports).then(reporter).transpose()?,
         };
-        Pipeline::new(side.layout()?, &side.profile.support, shader, resources)
+        let pipeline = Pipeline::new(side.layout()?, &side.profile.support, shader, resources)?;
+        if side.profile.support.has_statistics() {
+            // SAFETY: the device then has the feature, and every pipeline captures its statistics.
+            unsafe { log_statistics(&side.next, pipeline.handle, &self.name) };
+        }
+        Ok(pipeline)
     }
 }
 

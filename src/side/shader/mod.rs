@@ -10,6 +10,7 @@ mod kernel;
 mod pipeline;
 
 mod report;
+mod statistics;
 
 mod memory;
 

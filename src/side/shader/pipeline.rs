@@ -75,6 +75,9 @@ impl Pipeline {
         if support.splits_grids() {
             info = info.flags(vk::PipelineCreateFlags::DISPATCH_BASE);
         }
+        if support.has_statistics() {
+            info.flags |= vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR;
+        }
         // SAFETY: the layout covers the shader's interface, and a pipeline does not need its module.
         let created = unsafe {
             let created = device.create_compute_pipelines(vk::PipelineCache::null(), &[info], None);
