@@ -24,6 +24,7 @@ mod offer;
 mod present;
 mod queries;
 mod random;
+mod reports;
 mod runs;
 mod scopes;
 mod secondaries;
@@ -85,6 +86,7 @@ const GROUPS: &[&[Case]] = &[
     bad_launches::CASES,
     not_plain::CASES,
     faults::CASES,
+    reports::CASES,
     host::CASES,
     random::CASES,
     soak::CASES,

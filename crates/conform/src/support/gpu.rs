@@ -31,6 +31,7 @@ texts! {
     LIMITS = "limits.ptx",
     LOCAL = "local.ptx",
     PRINT = "print.ptx",
+    REPORTS = "reports.ptx",
     SCAN = "scan.ptx",
     STEP = "step.ptx",
     TRAP = "trap.ptx",
