@@ -124,6 +124,7 @@ impl ShaderSupport {
             push_bytes: limits.max_push_constants_size.min(MAX_PUSH_BYTES as u32),
             groups_in_x: limits.max_compute_work_group_count[0],
             capabilities,
+            matrices: Vec::new(),
         };
         Ok(Self { target, features, requires_width })
     }

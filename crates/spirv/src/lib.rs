@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cooperative;
 pub mod images;
 mod interface;
 mod kernel;
@@ -14,6 +15,7 @@ mod module;
 mod report;
 mod target;
 
+pub use cooperative::{CooperativeMatrix, MatrixForm, find_cooperative_matrices};
 pub use interface::{Arguments, Field, Interface, MAX_PUSH_BYTES};
 pub use kernel::{BlockShape, Kernel, Options, Refusal, Shader};
 pub use module::Module;

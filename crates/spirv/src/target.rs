@@ -17,6 +17,8 @@ pub struct Target {
     /// `maxComputeWorkGroupCount[0]`. If it is less than CUDA's limit, a launch may be several dispatches.
     pub groups_in_x: u32,
     pub capabilities: Capabilities,
+    /// From [`find_cooperative_matrices`](crate::find_cooperative_matrices). With none, products are made of shuffles.
+    pub matrices: Vec<crate::CooperativeMatrix>,
 }
 
 bitflags::bitflags! {
@@ -45,6 +47,10 @@ bitflags::bitflags! {
         const DEVICE_CLOCK = 1 << 9;
         /// `shaderMaximalReconvergence`.
         const MAXIMAL_RECONVERGENCE = 1 << 10;
+        /// `cooperativeMatrix`, `shaderFloat16` and `shaderInt8`. It says what may be probed for [`Target::matrices`].
+        const COOPERATIVE_MATRICES = 1 << 28;
+        /// `shaderBFloat16Type` and `shaderBFloat16CooperativeMatrix`, likewise.
+        const BFLOAT16_MATRICES = 1 << 29;
 
         /// `shaderSignedZeroInfNanPreserveFloat32` and `shaderRoundingModeRTEFloat32`.
         const FLOAT32_CONTROLS = 1 << 32;
@@ -99,6 +105,7 @@ impl Target {
             push_bytes: crate::MAX_PUSH_BYTES as u32,
             groups_in_x: i32::MAX as u32,
             capabilities: Capabilities::all(),
+            matrices: Vec::new(),
         }
     }
 

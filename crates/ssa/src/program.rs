@@ -70,6 +70,7 @@ const INTO_SSA: Passes = &[
 ];
 
 const PASSES: Passes = &[
+    ("exchange_rows", REQUIRED, Pass::Each(passes::exchange_rows)),
     ("inline_calls", OPTIONAL, Pass::Whole(passes::inline_calls)),
     ("simplify", OPTIONAL, Pass::Each(passes::simplify)),
     ("infer_spaces", OPTIONAL, Pass::Each(passes::infer_spaces)),

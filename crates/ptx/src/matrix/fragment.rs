@@ -23,8 +23,8 @@ pub struct Source {
 }
 
 /// What one bit of a lane's number, or of an element's index, stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Bit {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Bit {
     /// This bit of the row.
     Row(u32),
     Column(u32),
@@ -34,11 +34,11 @@ pub(super) enum Bit {
 }
 
 /// The layout of one operand. Each lane holds [`elements`](Self::elements), indexed in the order of their registers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Fragment {
     pub element: Element,
     /// The meaning of each bit of `index * 32 + lane`, lowest first.
-    bits: Vec<Bit>,
+    pub bits: Vec<Bit>,
 }
 
 impl Fragment {
@@ -96,7 +96,7 @@ impl Fragment {
     }
 
     /// Where each lane finds the cell that `wanted` names for it.
-    pub(super) fn source(&self, wanted: impl Fn(u32) -> Cell) -> Source {
+    pub fn source(&self, wanted: impl Fn(u32) -> Cell) -> Source {
         Source {
             lane: LaneFunction::of(|lane| self.holder(wanted(lane)).0),
             index: LaneFunction::of(|lane| self.holder(wanted(lane)).1),

@@ -2,7 +2,7 @@
 
 /// The lanes of a warp.
 pub const LANES: u32 = 32;
-pub(super) const LANE_BITS: usize = LANES.ilog2() as usize;
+pub const LANE_BITS: usize = LANES.ilog2() as usize;
 
 /// A constant, with some bits of the lane's number copied into places where the constant has zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +24,7 @@ pub struct Field {
 impl LaneFunction {
     /// Recovers the form of `function`, which must have it. Every layout only rearranges bits, so all that are composed
     /// from layouts do.
-    pub(super) fn of(function: impl Fn(u32) -> u32) -> Self {
+    pub fn of(function: impl Fn(u32) -> u32) -> Self {
         let constant = function(0);
         let place = |bit: usize| (function(1 << bit) ^ constant).checked_ilog2().map(|place| place as u8);
         Self { constant, places: std::array::from_fn(place) }

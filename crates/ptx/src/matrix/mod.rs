@@ -17,8 +17,8 @@ mod product;
 mod tests;
 
 pub use element::Element;
-pub use fragment::{Cell, Fragment, Source};
-pub use lane::{Field, LANES, LaneFunction};
+pub use fragment::{Bit, Cell, Fragment, Source};
+pub use lane::{Field, LANE_BITS, LANES, LaneFunction};
 pub use moves::{Direction, RowTransfer, TileTransfer, Transpose};
 pub use parse::Refusal;
 pub use product::{Arithmetic, Product, Rounding};

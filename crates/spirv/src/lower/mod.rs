@@ -3,6 +3,8 @@
 mod arithmetic;
 mod image;
 
+mod matrix;
+
 use cuvee_ptx::KernelInfo;
 use cuvee_ssa::{Function, passes, verify};
 
@@ -26,6 +28,7 @@ const PASSES: &[(&str, Pass)] = &[
     ("limit_loops", Pass::Lowering(report::limit_loops)),
     ("lower_builtins", Pass::Lowering(report::lower_builtins)),
     ("lower_images", Pass::Lowering(image::lower_images)),
+    ("lower_matrices", Pass::Lowering(matrix::lower)),
     ("infer_spaces", Pass::Plain(passes::infer_spaces)),
     ("expand_arithmetic", Pass::Lowering(arithmetic::expand_arithmetic)),
     ("lower_traps", Pass::Plain(report::lower_traps)),

@@ -84,6 +84,11 @@ pub enum Op {
     /// An exchange of 32-bit words among all lanes of a warp, which touches no memory. `Rows` turns the four words of
     /// each lane's row into a fragment, or for a store the other way. There is no `Tile`.
     Matrix(matrix::Instruction),
+    /// `ldmatrix` or `stmatrix` as a whole: the address of the lane's row, and for a store the fragment.
+    MatrixRows(matrix::RowTransfer, Access),
+    /// A product on the kind of matrix with this number, which the lanes of a warp hold as the device likes. It takes
+    /// the words of A, B and C, and gives those of D. Only the SPIR-V back end makes it.
+    CooperativeProduct(u8),
     /// The arguments and results are 32-bit words. An indirect call takes the function's address first.
     Call(Option<FunctionId>),
 

@@ -5,6 +5,7 @@ mod extremes;
 mod inline;
 mod promote;
 mod reducible;
+mod rows;
 mod simplify;
 mod spaces;
 
@@ -14,5 +15,6 @@ pub use inline::copy_callee;
 pub(crate) use inline::inline_calls;
 pub use promote::promote_variables;
 pub use reducible::make_reducible;
+pub(crate) use rows::exchange_rows;
 pub use simplify::{remove_dead_code, simplify};
 pub use spaces::infer_spaces;

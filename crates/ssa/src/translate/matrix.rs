@@ -1,15 +1,14 @@
-//! Matrix instructions, as ordinary loads and stores and as exchanges that touch no memory.
+//! Matrix instructions, as loads and stores and as exchanges that touch no memory.
 
 use cuvee_ptx::Type::{self, B32};
-use cuvee_ptx::ir::{Access, Comparison, Instruction, Operand};
+use cuvee_ptx::ir::{Access, BarrierOp, Instruction, Operand, WarpOp};
 use cuvee_ptx::matrix::{self, Direction, LaneFunction, RowTransfer, TileTransfer};
 
 use super::Translator;
-use crate::{Op, Value, Values, Width};
+use crate::{InstData, Op, Value, Values, Width};
 
-/// The words in one row of `ldmatrix` and `stmatrix`, and the rows in one matrix.
-const ROW_WORDS: usize = 4;
-const ROWS: u64 = 8;
+/// How many instructions back a load looks for a meeting of its warp.
+const LOOK_BACK: usize = 4096;
 
 impl Translator<'_, '_> {
     pub fn matrix(&mut self, form: matrix::Instruction, access: Option<Access>, instruction: &Instruction) {
@@ -31,41 +30,48 @@ impl Translator<'_, '_> {
         self.write_all(&instruction.results, &values, ty);
     }
 
-    /// Each of the first lanes moves one whole row, and an exchange deals the rows out or collects them.
     fn rows(&mut self, rows: RowTransfer, access: Access, instruction: &Instruction) {
-        let (b, exchange) = (self.b, Op::Matrix(matrix::Instruction::Rows(rows)));
-        let registers = rows.fragment().registers() as usize;
-        let row = [(); ROW_WORDS].map(|()| b.function_mut().variables.push(Width::B32));
-        let has_row = b.compare(self.lane(), Comparison::Lt, ROWS * registers as u64);
-        let address = instruction.arguments[0];
+        let mut arguments = self.read_all(&instruction.arguments[1..], B32);
+        arguments.insert(0, self.address(instruction.arguments[0], access.space));
         if rows.direction == Direction::Load {
-            self.sync_warp();
-            row.into_iter().for_each(|variable| self.set(variable, b.word(0)));
-            self.only_if(has_row, |this| {
-                let words =
-                    b.emit(Op::Load(access, B32), &[this.address(address, access.space)], &[Width::B32; ROW_WORDS]);
-                row.into_iter().zip(words).for_each(|(variable, word)| this.set(variable, word));
-            });
-            let values = b.emit(exchange, &row.map(|variable| self.get(variable)), &vec![Width::B32; registers]);
-            return self.write_all(&instruction.results, &values, B32);
+            self.sync_before_load();
         }
-        let words = b.emit(exchange, &self.read_all(&instruction.arguments[1..], B32), &[Width::B32; ROW_WORDS]);
-        row.into_iter().zip(words).for_each(|(variable, word)| self.set(variable, word));
-        self.only_if(has_row, |this| {
-            let mut arguments = Values::from_slice(&[this.address(address, access.space)]);
-            arguments.extend(row.map(|variable| this.get(variable)));
-            b.emit(Op::Store(access, B32), &arguments, &[]);
-        });
-        self.sync_warp();
+        let values =
+            self.b.emit(Op::MatrixRows(rows, access), &arguments, &[Width::B32; 4][..instruction.results.len()]);
+        self.write_all(&instruction.results, &values, B32);
+        if rows.direction == Direction::Store {
+            self.sync_warp();
+        }
     }
 
+    /// The warp need not meet if nothing can have been written since it last did.
+    fn sync_before_load(&self) {
+        let writes_nothing = |op: Op| match op {
+            Op::MatrixRows(rows, _) => rows.direction == Direction::Load,
+            _ => op.is_pure() || matches!(op, Op::Get(_) | Op::Set(_) | Op::Load(..) | Op::Matrix(_)),
+        };
+        let function = self.b.function();
+        let has_met =
+            match function.insts_of(self.b.block.get()).rev().take(LOOK_BACK).find(|it| !writes_nothing(it.op)) {
+                Some(InstData { op: Op::Barrier { op: BarrierOp::Sync, aligned }, .. }) => *aligned,
+                Some(InstData { op: Op::Warp(WarpOp::Sync), arguments, .. }) => {
+                    function.as_constant(arguments[0]) == Some(u32::MAX.into())
+                }
+                _ => false,
+            };
+        drop(function);
+        if !has_met {
+            self.sync_warp();
+        }
+    }
+
+    /// Without its constant.
     fn of_lane(&self, function: LaneFunction) -> Value {
         let (b, lane) = (self.b, self.lane());
         let term = |it: matrix::Field| {
             b.shl(b.and(b.shr(lane, u64::from(it.from), false), u64::from(it.mask)), u64::from(it.to))
         };
-        let varying = function.fields().into_iter().map(term).fold(b.word(0), |sum, term| b.add(sum, term));
-        b.add(varying, u64::from(function.constant))
+        function.fields().into_iter().map(term).fold(b.word(0), |sum, term| b.add(sum, term))
     }
 
     /// Each lane moves its own elements. The warp meets around that, as they may be other lanes' data.
@@ -75,14 +81,28 @@ impl Translator<'_, '_> {
         let pieces = if tile.moves_whole_registers() { 1 } else { element.per_register() };
         let bits = register.bits() / pieces;
         let unit = [Type::B8, Type::B16, B32].into_iter().find(|ty| ty.bits() == bits).unwrap_or(Type::B64);
-        self.sync_warp();
+        if tile.direction == Direction::Load {
+            self.sync_before_load()
+        } else {
+            self.sync_warp()
+        }
         let start = self.address(instruction.arguments[0], access.space);
-        let stride = b.resize(self.read(instruction.arguments[1], Type::U32), Width::B64, false);
+        let stride = b.resize(self.read(instruction.arguments[1], Type::U32), b.width(start), false);
         let address = |this: &Self, register: u32, piece: u32| {
             let position = tile.position(register * element.per_register() + piece);
-            let [line, offset] = position.map(|function| b.resize(this.of_lane(function), Width::B64, false));
-            let bit = b.mul(b.add(b.mul(line, stride), offset), u64::from(element.bits()));
-            b.add(start, b.resize(b.shr(bit, 3, false), b.width(start), false))
+            // The lane's part is the same for every element, so the accesses come to share it.
+            let [own, fixed] = [0, 1].map(|part| {
+                let [line, offset] = position.map(|function| match part {
+                    0 => b.resize(this.of_lane(function), b.width(start), false),
+                    _ => b.constant(b.width(start), function.constant.into()),
+                });
+                let elements = b.add(b.mul(line, stride), offset);
+                match element.bits() {
+                    bits @ ..8 => b.shr(elements, u64::from((8 / bits).ilog2()), false),
+                    bits => b.mul(elements, u64::from(bits / 8)),
+                }
+            });
+            b.add(b.add(start, own), fixed)
         };
         if tile.direction == Direction::Load {
             let distinct = fragment.distinct_elements() / element.per_register();
