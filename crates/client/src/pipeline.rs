@@ -34,12 +34,21 @@ impl Device {
 
     /// A compute pipeline for the shader's `main`. One that takes addresses in push constants needs no `sets`.
     pub fn compute_pipeline(&self, spirv: &[u8], sets: &[vk::DescriptorSetLayout]) -> Result<Pipeline> {
+        self.compute_pipeline_with(spirv, sets, vk::PipelineCreateFlags::empty())
+    }
+
+    pub fn compute_pipeline_with(
+        &self,
+        spirv: &[u8],
+        sets: &[vk::DescriptorSetLayout],
+        flags: vk::PipelineCreateFlags,
+    ) -> Result<Pipeline> {
         let (shader, layout) = (self.shader(spirv)?, self.pipeline_layout(sets)?);
         let stage = vk::PipelineShaderStageCreateInfo::default()
             .stage(vk::ShaderStageFlags::COMPUTE)
             .module(*shader)
             .name(c"main");
-        let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(*layout);
+        let info = vk::ComputePipelineCreateInfo::default().flags(flags).stage(stage).layout(*layout);
         let handle = self.own("vkCreateComputePipelines", || {
             // SAFETY: the shader and the layout are alive.
             let made = unsafe { self.create_compute_pipelines(vk::PipelineCache::null(), &[info], None) };

@@ -53,6 +53,8 @@ pub enum Scope {
     NotPlain,
     /// Valid launches that end, and `trap`. Only where no launch can take the driver's own path.
     Cuda,
+    /// Bad image handles and coordinates, and queries that NVIDIA's compiler refuses. Only where Cuvee compiles them.
+    Checked,
     /// Bad addresses, stuck barriers and overflows. Only on softcuda: a shader's bad address would crash a CPU driver's process.
     Soft,
 }
@@ -64,6 +66,7 @@ impl fmt::Display for Scope {
             Self::Layer => "layer",
             Self::NotPlain => "not_plain",
             Self::Cuda => "cuda",
+            Self::Checked => "checked",
             Self::Soft => "soft",
         })
     }
@@ -77,6 +80,8 @@ impl Scope {
             (Self::Layer, Target::Native) => Some("it checks Cuvee's own behaviour"),
             (Self::NotPlain, Target::Native) => Some("its kernel can hang the driver's own launch path"),
             (Self::Layer | Self::NotPlain, _) | (Self::Cuda, Target::Cuda | Target::Shader) => None,
+            (Self::Checked, Target::Shader) => None,
+            (Self::Checked, _) => Some("it needs a route that checks image handles: soft or shader"),
             (Self::Cuda, _) => {
                 Some("it must stay off the driver's own launch path; use the cuda, soft or shader route")
             }

@@ -13,15 +13,19 @@ pub const CASES: &[Case] = &[
     case!(wide_handles_work, Plain, "Revision 3's 64-bit handles name the same textures and surfaces."),
     case!(upper_half_is_ignored, Cuda, "A 32-bit handle works with garbage above it."),
     case!(size_is_queried, Plain, "`txq` gives the size of each level, and `suq` that of a surface."),
-    case!(counts_are_queried, Soft, "They give a view's layers and levels too, which NVIDIA's driver cannot."),
+    case!(counts_are_queried, Checked, "They give a view's layers and levels too, which NVIDIA's driver cannot."),
     case!(address_is_given, Plain, "A view of memory with device addresses has an address, as DLSS needs."),
     case!(address_leads_to_the_texels, Cuda, "A kernel finds a view's bytes at the address that the query gives."),
     case!(unshareable_views_are_refused, Cuda, "They get the handle 0, and a message that says why."),
     case!(images_leave_nothing_behind, Layer, "Images that come and go leave memory and files flat.").unvalidated(),
     case!(views_and_samplers_do_not_run_out, Layer, "Nor do 100,000 views and samplers, each with a handle.")
         .unvalidated(),
-    case!(stale_handle_is_a_fault, Soft, "A destroyed view's handle loses the device, with a message."),
-    case!(access_beyond_the_edge_is_a_fault, Soft, "So does a `.trap` access outside a surface."),
+    case!(
+        many_handles_are_alive_at_once,
+        Checked,
+        "70,000 are, and a launch that was recorded before them still works."
+    )
+    .unvalidated(),
 ];
 
 fn picture(prober: &Prober<'_>) -> Result<Picture> {
@@ -131,7 +135,17 @@ fn address_is_given(cx: &Context) -> Result<()> {
 fn address_leads_to_the_texels(cx: &Context) -> Result<()> {
     let prober = Prober::new(cx)?;
     let (kernel, word) = (prober.module.function("read_word")?, prober.buffer(4, Place::Host)?);
-    let picture = Picture::new(&prober, Plan::new(Format::WORD, Kind::TYPE_2D_ARRAY, [37, 23, 3]))?;
+    let mut plan = Plan::new(Format::WORD, Kind::TYPE_2D_ARRAY, [37, 23, 3]);
+    let picture = if cx.target == Target::Shader {
+        // Vulkan tells only where a linear image's layers are, and gives addresses only in memory that asks for them.
+        plan.tiling = vk::ImageTiling::LINEAR;
+        let image = plan.unbound(&prober)?;
+        let needs = picture::needs(&image)?.0;
+        Picture::bind(plan, image, &prober.memory(needs.allocation_size + 4096, needs.memory_type_index)?, 4096)?
+            .filled(1)?
+    } else {
+        Picture::new(&prober, plan)?
+    };
     // Whatever the tiling, a layer starts with its first texel.
     for_each(cx, [0, 2], |&layer| {
         let mut view = picture.whole();
@@ -154,15 +168,20 @@ fn unshareable_views_are_refused(cx: &Context) -> Result<()> {
     let plain = Plan::plane(Format::RGBA8);
     let in_format = |vk| Plan::plane(Format::new(vk, Number::Unorm, &[]));
     let multisampled = Plan { samples: vk::SampleCountFlags::TYPE_4, ..plain.with(Uses::COLOR_ATTACHMENT) };
-    for_each(cx, ["multisampled", "compressed", "R5G6B5", "compares", "different filters"], |&cause| {
+    let causes = ["multisampled", "compares", "R5G6B5"];
+    // A shader has all of the driver's formats.
+    for_each(cx, causes.into_iter().filter(|&cause| cx.target != Target::Shader || cause != "R5G6B5"), |&cause| {
         let (plan, sampler) = match cause {
             "multisampled" => (multisampled, nearest()),
-            "compressed" => (in_format(vk::Format::BC1_RGB_UNORM_BLOCK), nearest()),
             "R5G6B5" => (in_format(vk::Format::R5G6B5_UNORM_PACK16), nearest()),
-            "compares" => (plain, nearest().compare_enable(true)),
-            _ => (plain, nearest().min_filter(vk::Filter::LINEAR)),
+            _ => (plain, nearest().compare_enable(true)),
         };
         let (picture, descriptor) = (Picture::empty(&prober, plan)?, Descriptor::COMBINED_IMAGE_SAMPLER);
+        if cx.target == Target::Shader {
+            // No instruction that is translated could use such a handle, so no valid work is declined.
+            let handle = prober.ask(&picture.whole(), descriptor, Some(&sampler))?;
+            return expect_eq("the handle", handle.value, 0).and(cx.expect_message(&[cause]));
+        }
         let handle = prober.handle_unless_refused(&picture.whole(), descriptor, Some(&sampler), Some(&[cause]))?;
         expect_eq("the handle", handle.value, 0)
     })
@@ -198,7 +217,7 @@ fn views_and_samplers_do_not_run_out(cx: &Context) -> Result<()> {
     let picture = picture(&prober)?;
     let (lasting, whole) = (prober.texture(&picture, &nearest())?, picture.whole());
     // A GPU's driver takes far longer over each object.
-    let rounds = if cx.target == Target::Soft { 100_000 } else { 10_000 };
+    let rounds = if prober.adapter().is_cpu() { 100_000 } else { 10_000 };
     expect_flat(cx, rounds, |round| {
         let sampler = nearest().max_lod(1.0 + round as f32);
         let passing = prober.handle(&whole, Descriptor::COMBINED_IMAGE_SAMPLER, Some(&sampler))?;
@@ -214,24 +233,24 @@ fn views_and_samplers_do_not_run_out(cx: &Context) -> Result<()> {
     expect_texture(&prober, &lasting, &picture)
 }
 
-fn expect_fault<T>(cx: &Context, outcome: Result<T>, facts: &[&str]) -> Result<()> {
-    let result = outcome.err().as_ref().and_then(cuvee_client::result_of);
-    expect_eq("the result", result, Some(vk::Result::ERROR_DEVICE_LOST))?;
-    cx.expect_message(facts)
-}
-
-fn stale_handle_is_a_fault(cx: &Context) -> Result<()> {
+fn many_handles_are_alive_at_once(cx: &Context) -> Result<()> {
+    const VIEWS: usize = 70_000;
     let prober = Prober::new(cx)?;
-    let picture = picture(&prober)?;
-    let stale = prober.texture(&picture, &nearest())?.value;
-    let handle = Handle { value: stale, ..prober.texture(&picture, &nearest())? };
-    expect_fault(cx, prober.probe(Op::Fetch, &handle, &[Probe::default()]), &["no live texture"])
-}
-
-fn access_beyond_the_edge_is_a_fault(cx: &Context) -> Result<()> {
-    let mut prober = Prober::new(cx)?;
-    prober.kernel = prober.module.function("strict_load")?;
-    let picture = picture(&prober)?;
-    let outcome = prober.probe(Op::Load, &prober.surface(&picture.whole())?, &[Probe::at([0, 23, 0])]);
-    expect_fault(cx, outcome, &["out-of-bounds", "row 23"])
+    let pictures = [picture(&prober)?, Picture::empty(&prober, Plan::plane(Format::WORD))?.filled(2)?];
+    let kernel = prober.module.function("first_texels")?;
+    let (handle, texel) = (prober.buffer(8, Place::Host)?, prober.buffer(16, Place::Host)?);
+    let record = || prober.record(|it| it.launch(&kernel, Shape::new(1, 1), &args![handle.address(), texel.address()]));
+    let early = record()?;
+    let view = |index: usize| prober.handle(&pictures[index % 2].whole(), Descriptor::SAMPLED_IMAGE, None);
+    let mut views: Vec<_> = (0..VIEWS).map(view).collect::<Result<_>>()?;
+    let late = record()?;
+    views.push(view(VIEWS)?);
+    // The manual promises a recorded launch only the next 32,768 handles.
+    let launches = [(&early, 1), (&early, 32_766), (&late, 1), (&late, VIEWS - 1), (&late, VIEWS)];
+    launches.into_iter().try_for_each(|(commands, index)| {
+        handle.write(&[views[index].value])?;
+        prober.queue().execute(commands)?;
+        let (found, expected) = (texel.read::<u32>()?[0], pictures[index % 2].levels[0].colour([0; 3])[0]);
+        expect_eq(&format!("the texel of view {index}"), f64::from(found), expected)
+    })
 }

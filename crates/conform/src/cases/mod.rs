@@ -12,8 +12,11 @@ mod devices;
 mod drawing;
 mod faults;
 mod foreign_memory;
+mod game_images;
 mod host;
+mod image_faults;
 mod image_handles;
+mod image_state;
 mod kernels;
 mod limits;
 mod memory;
@@ -26,12 +29,14 @@ mod queries;
 mod random;
 mod reports;
 mod runs;
+mod samplers;
 mod scopes;
 mod secondaries;
 mod soak;
 mod state;
 mod subgroups;
 mod submission;
+mod surface_bytes;
 mod surfaces;
 mod textures;
 mod threads;
@@ -77,9 +82,14 @@ const GROUPS: &[&[Case]] = &[
     present::CASES,
     foreign_memory::CASES,
     textures::CASES,
+    samplers::CASES,
     surfaces::CASES,
+    surface_bytes::CASES,
     components::CASES,
+    game_images::CASES,
     image_handles::CASES,
+    image_state::CASES,
+    image_faults::CASES,
     objects::CASES,
     versions::CASES,
     bad_modules::CASES,

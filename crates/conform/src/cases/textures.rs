@@ -110,10 +110,11 @@ fn filters_and_address_modes_apply(cx: &Context) -> Result<()> {
             let tolerance = if filter == Filter::LINEAR { filter_tolerance(plan.axes()) } else { EXACT };
             let texture = prober.texture(&picture, &sampler)?;
             let result = prober.expect(Op::Sample, &texture, &plan.format, &expected, tolerance);
-            let has_drivers_handles = matches!(cx.target, Target::Native | Target::Inband | Target::Auto);
             match result {
                 Err(wrong)
-                    if has_drivers_handles && kind == Kind::TYPE_1D && cuvee_client::result_of(&wrong).is_none() =>
+                    if cx.has_drivers_handles()
+                        && kind == Kind::TYPE_1D
+                        && cuvee_client::result_of(&wrong).is_none() =>
                 {
                     Err(refused(format_args!("the driver's handle for a 1D view cannot be sampled: {wrong}")))
                 }

@@ -6,6 +6,7 @@ pub mod chain;
 pub mod cuda;
 mod forms;
 pub mod gpu;
+mod instruction;
 pub mod picture;
 pub mod probe;
 pub mod process;

@@ -18,6 +18,7 @@ pub struct Plan {
     pub usage: Usage,
     pub flags: vk::ImageCreateFlags,
     pub samples: vk::SampleCountFlags,
+    pub tiling: vk::ImageTiling,
 }
 
 impl Plan {
@@ -26,7 +27,8 @@ impl Plan {
         let is_cube = matches!(kind, Kind::CUBE | Kind::CUBE_ARRAY);
         let flags = if is_cube { vk::ImageCreateFlags::CUBE_COMPATIBLE } else { Default::default() };
         let usage = Usage::SAMPLED | Usage::TRANSFER_SRC | Usage::TRANSFER_DST;
-        Self { format, kind, size, levels: 1, usage, flags, samples: vk::SampleCountFlags::TYPE_1 }
+        let (samples, tiling) = (vk::SampleCountFlags::TYPE_1, vk::ImageTiling::OPTIMAL);
+        Self { format, kind, size, levels: 1, usage, flags, samples, tiling }
     }
 
     /// A 2D image whose size is no power of two.
@@ -72,6 +74,7 @@ impl Plan {
             .mip_levels(self.levels)
             .array_layers(layers)
             .samples(self.samples)
+            .tiling(self.tiling)
             .usage(self.usage);
         let adapter = device.adapter();
         // SAFETY: a plain query.
@@ -135,12 +138,20 @@ impl Picture {
         Ok(Self { image, plan, levels: Vec::new(), _memory: memory.clone() })
     }
 
-    pub fn filled(mut self, seed: u64) -> Result<Self> {
+    pub fn filled(self, seed: u64) -> Result<Self> {
         let (plan, mut rng) = (self.plan, fastrand::Rng::with_seed(seed));
         let size = |level: u32| {
             std::array::from_fn(|axis| (plan.size[axis] >> if axis < plan.axes() { level } else { 0 }).max(1))
         };
-        self.levels = (0..plan.levels).map(|level| Level::random(&plan.format, size(level), &mut rng)).collect();
+        self.holding((0..plan.levels).map(|level| Level::random(&plan.format, size(level), &mut rng)).collect())
+    }
+
+    pub fn holding(mut self, levels: Vec<Level>) -> Result<Self> {
+        self.levels = levels;
+        let mut range = self.whole().subresource_range;
+        if self.plan.format.has_stencil() {
+            range.aspect_mask |= vk::ImageAspectFlags::STENCIL;
+        }
         let (device, layout) = (self.image.device(), vk::ImageLayout::GENERAL);
         let (bytes, regions) = self.packed(&self.levels);
         let staging = device.buffer_from(&bytes, Place::Host)?;
@@ -148,7 +159,7 @@ impl Picture {
             .image(*self.image)
             .new_layout(layout)
             .dst_access_mask(vk::AccessFlags::TRANSFER_WRITE)
-            .subresource_range(self.whole().subresource_range);
+            .subresource_range(range);
         let stage = vk::PipelineStageFlags::ALL_COMMANDS;
         // SAFETY: the regions fit the buffer and the image, which both outlive the run.
         device.run(|commands| unsafe {

@@ -51,6 +51,8 @@ pub enum Op {
     ReduceMax,
     TextureSize,
     SurfaceSize,
+    /// What [`Prober::write_kernel`] was given.
+    Written,
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -117,6 +119,12 @@ pub fn nearest() -> vk::SamplerCreateInfo<'static> {
     sampler(vk::Filter::NEAREST, vk::SamplerAddressMode::CLAMP_TO_EDGE)
 }
 
+impl Context {
+    pub(crate) fn has_drivers_handles(&self) -> bool {
+        matches!(self.target, Target::Native | Target::Inband | Target::Auto)
+    }
+}
+
 impl<'a> Prober<'a> {
     pub fn new(cx: &'a Context) -> Result<Self> {
         Self::with(cx, &[], &mut [])
@@ -130,6 +138,7 @@ impl<'a> Prober<'a> {
         let adapter = cx.adapter()?;
         let mut options = cx.device_options().extension(image_view_handle::NAME);
         options.features.image_cube_array = adapter.core_features().image_cube_array;
+        options.features.texture_compression_bc = adapter.core_features().texture_compression_bc;
         options.extensions.extend(extensions);
         let device = cx.device_with(&options, features)?;
         let (module, extension) =
@@ -188,7 +197,8 @@ impl<'a> Prober<'a> {
         Err(if is_refusal { refused(reason) } else { anyhow::Error::msg(reason) })
     }
 
-    fn ask(
+    /// The handle may be 0.
+    pub fn ask(
         &self,
         view: &vk::ImageViewCreateInfo<'_>,
         descriptor: DescriptorType,

@@ -67,11 +67,16 @@ impl Format {
     }
 
     pub fn is_depth(&self) -> bool {
-        matches!(self.vk, F::D16_UNORM | F::D32_SFLOAT)
+        matches!(self.vk, F::D16_UNORM | F::D32_SFLOAT) || self.has_stencil()
     }
 
+    pub fn has_stencil(&self) -> bool {
+        matches!(self.vk, F::D24_UNORM_S8_UINT | F::D32_SFLOAT_S8_UINT)
+    }
+
+    /// As a copy lays it out, which pads 24 bits of depth.
     pub fn bytes(&self) -> usize {
-        self.bits.iter().sum::<u32>() as usize / 8
+        (self.bits.iter().sum::<u32>() as usize / 8).next_power_of_two()
     }
 
     /// What a register means.
@@ -102,10 +107,12 @@ impl Format {
                 Number::Srgb if channel < 3 => (unsigned, ((fraction + 0.055) / 1.055).powf(2.4)),
                 Number::Unorm | Number::Srgb => (unsigned, fraction),
                 Number::Float if width == 32 => ((fraction as f32).to_bits().into(), (fraction as f32).into()),
-                // A half from 1/16 up to 1: its exponent field is from 11 to 14.
+                // A small float from 1/16 up to 1: its exponent field is from 11 to 14. Only a half has a sign.
                 Number::Float => {
-                    let (exponent, digits) = (11 + unsigned % 4, unsigned >> 6);
-                    (exponent << 10 | digits, (1.0 + digits as f64 / 1024.0) * 2f64.powi(exponent as i32 - 15))
+                    let places = (width - 5).min(10);
+                    let (exponent, digits) = (11 + unsigned % 4, unsigned >> (width - places));
+                    let significand = 1.0 + digits as f64 / f64::from(1 << places);
+                    (exponent << places | digits, significand * 2f64.powi(exponent as i32 - 15))
                 }
             };
             texel |= ((bits & most) as u128) << shift;
@@ -126,6 +133,11 @@ pub struct Level {
 }
 
 impl Level {
+    pub fn new(size: [u32; 3], bytes: Vec<u8>, colour: impl Fn([u32; 3]) -> Colour) -> Self {
+        let blank = Self { size, bytes, colours: Vec::new() };
+        Self { colours: blank.places().map(colour).collect(), ..blank }
+    }
+
     pub fn random(format: &Format, size: [u32; 3], rng: &mut fastrand::Rng) -> Self {
         let mut level = Self { size, bytes: Vec::new(), colours: Vec::new() };
         for _ in 0..size.iter().product() {

@@ -1,0 +1,130 @@
+//! What a kernel may ask of a sampler beyond what Vulkan lets a shader ask.
+
+use vk::{DescriptorType as Descriptor, Filter, ImageViewType as Kind, SamplerAddressMode as Mode};
+
+use super::prelude::*;
+use crate::support::picture::{Picture, Plan};
+use crate::support::probe::*;
+use crate::support::texels::Format;
+
+pub const CASES: &[Case] = &[
+    case!(offsets_may_be_computed, Plain, "Each thread may have a texel offset of its own, at any level."),
+    case!(
+        unnormalized_sampler_serves_all,
+        Plain,
+        "It takes offsets, gathers, layers and planes, exactly at texels' edges."
+    ),
+    case!(unnormalized_sampler_takes_the_first_level, Layer, "It does so on a view that has several."),
+    case!(
+        sampler_is_queried,
+        Checked,
+        "`txq` gives a sampler's filter, its address modes and its kind of coordinates."
+    ),
+];
+
+fn counting_texels(mode: Mode) -> vk::SamplerCreateInfo<'static> {
+    sampler(Filter::NEAREST, mode).unnormalized_coordinates(true).max_lod(0.0)
+}
+
+fn offsets_may_be_computed(cx: &Context) -> Result<()> {
+    let mut prober = Prober::new(cx)?;
+    let picture = Picture::new(&prober, Plan::new(Format::RGBA8, Kind::TYPE_2D, [64, 32, 1]).mipmapped())?;
+    let (texture, mut rng) =
+        (prober.texture(&picture, &sampler(Filter::NEAREST, Mode::REPEAT))?, fastrand::Rng::with_seed(5));
+    let forms = [
+        ("tex.level.2d.v4.f32.f32 {d0, d1, d2, d3}, [h, {x, y}], level, {d0, d1};", 3, Mode::REPEAT),
+        ("tex.level.2d.v4.f32.s32 {d0, d1, d2, d3}, [h, {x, y}], level, {d0, d1};", 3, Mode::CLAMP_TO_EDGE),
+        ("tld4.r.2d.v4.f32.f32 {d0, d1, d2, d3}, [h, {x, y}], {d0, d1};", 1, Mode::REPEAT),
+    ];
+    forms.into_iter().try_for_each(|(ptx, levels, mode)| {
+        prober.write_kernel(ptx)?;
+        let expect = |index: u32| {
+            let (number, offset) = (index % levels, [rng.i32(-8..8), rng.i32(-8..8)]);
+            let level = &picture.levels[number as usize];
+            let [x, y] = [0, 1].map(|axis| rng.u32(..level.size[axis]));
+            let texel = |right: i32, down: i32| {
+                level.wrapped(mode, [x as i32 + offset[0] + right, y as i32 + offset[1] + down, 0].map(i64::from))
+            };
+            let near = [
+                (f64::from(x) + 0.75) / f64::from(level.size[0]),
+                (f64::from(y) + 0.75) / f64::from(level.size[1]),
+                0.0,
+            ];
+            let probe = match ptx.contains(".s32") {
+                true => Probe { level: number, ..Probe::at([x, y, 0]) },
+                false => Probe::point(0, near, number.into()),
+            };
+            let gathered = || [[0, 1], [1, 1], [1, 0], [0, 0]].map(|[right, down]| texel(right, down)[0]);
+            let colour = if ptx.starts_with("tld4") { gathered() } else { texel(0, 0) };
+            (probe.with([offset[0] as u32, offset[1] as u32, 0, 0]), colour)
+        };
+        let expected: Vec<_> = (0..300).map(expect).collect();
+        prober.expect(Op::Written, &texture, &Format::RGBA8, &expected, EXACT).context(ptx)
+    })
+}
+
+fn unnormalized_sampler_serves_all(cx: &Context) -> Result<()> {
+    let prober = Prober::new(cx)?;
+    let forms = [
+        (Op::SampleBase, Kind::TYPE_2D, [41, 23, 1]),
+        (Op::Offset, Kind::TYPE_2D, [41, 23, 1]),
+        (Op::GatherGreen, Kind::TYPE_2D, [41, 23, 1]),
+        (Op::Gradient, Kind::TYPE_2D, [41, 23, 1]),
+        (Op::Sample, Kind::TYPE_2D_ARRAY, [47, 7, 3]),
+        (Op::Sample, Kind::TYPE_3D, [55, 7, 5]),
+    ];
+    for_each(cx, forms, |&(op, kind, size)| {
+        let picture = Picture::new(&prober, Plan::new(Format::RGBA8, kind, size))?;
+        let texel = |at: [u32; 3], [right, down]: [i64; 2]| {
+            let [x, y, z] = at.map(i64::from);
+            picture.levels[0].wrapped(Mode::CLAMP_TO_EDGE, [x + right, y + down, z])
+        };
+        // Each point is the least that chooses its texels.
+        let expect = |at: [u32; 3]| {
+            let point = |inset: f64| Probe::point(at[2], at.map(|it| f64::from(it) + inset), 0.0);
+            match op {
+                Op::Offset => (point(0.0), texel(at, [3, -2])),
+                Op::GatherGreen => (point(0.5), [[0, 1], [1, 1], [1, 0], [0, 0]].map(|step| texel(at, step)[1])),
+                _ => (point(0.0), texel(at, [0, 0])),
+            }
+        };
+        let expected: Vec<_> = picture.levels[0].places().map(expect).collect();
+        prober.expect(
+            op,
+            &prober.texture(&picture, &counting_texels(Mode::CLAMP_TO_EDGE))?,
+            &Format::RGBA8,
+            &expected,
+            EXACT,
+        )
+    })
+}
+
+fn unnormalized_sampler_takes_the_first_level(cx: &Context) -> Result<()> {
+    require(!cx.has_drivers_handles(), "the driver's own handles do not promise it")?;
+    let prober = Prober::new(cx)?;
+    let picture = Picture::new(&prober, Plan::plane(Format::RGBA8).mipmapped())?;
+    let (mut view, level) = (picture.whole(), &picture.levels[1]);
+    view.subresource_range.base_mip_level = 1;
+    let texture =
+        prober.handle(&view, Descriptor::COMBINED_IMAGE_SAMPLER, Some(&counting_texels(Mode::CLAMP_TO_BORDER)))?;
+    let expect = |at: [u32; 3]| (Probe::point(0, at.map(|it| f64::from(it) + 0.5), 0.0), level.colour(at));
+    prober.expect(Op::SampleBase, &texture, &Format::RGBA8, &level.places().map(expect).collect::<Vec<_>>(), EXACT)
+}
+
+fn sampler_is_queried(cx: &Context) -> Result<()> {
+    let mut prober = Prober::new(cx)?;
+    prober.write_kernel(
+        "txq.normalized_coords.b32 d0, [h]; txq.filter_mode.b32 d1, [h]; txq.addr_mode_0.b32 d2, [h];
+         txq.addr_mode_1.b32 d3, [h];",
+    )?;
+    let picture = Picture::new(&prober, Plan::plane(Format::RGBA8))?;
+    // PTX lists the modes as wrap, mirror, OpenGL's clamp, edge and border.
+    let samplers = [
+        (sampler(Filter::LINEAR, Mode::REPEAT).address_mode_v(Mode::MIRRORED_REPEAT), [1, 1, 0, 1]),
+        (counting_texels(Mode::CLAMP_TO_EDGE).address_mode_v(Mode::CLAMP_TO_BORDER), [0, 0, 3, 4]),
+    ];
+    samplers.into_iter().try_for_each(|(sampler, expected)| {
+        let found = prober.probe(Op::Written, &prober.texture(&picture, &sampler)?, &[Probe::default()])?;
+        expect_eq("the answers", found[0], expected)
+    })
+}
