@@ -159,6 +159,12 @@ impl Physical {
         profile::sides_for(driver, route).contains(Side::Native) || (route == Route::Auto && driver.takes_only_cubins())
     }
 
+    /// Why the shaders that have been found to serve the device cannot make the image handles that they would have to.
+    pub fn obstacle_to_image_handles(&self) -> Option<&str> {
+        let offer = &self.service.get()?.as_ref().ok()?.offer;
+        offer.shader.as_ref().filter(|_| !offer.sides.contains(Side::Native))?.images.as_ref().err().map(String::as_str)
+    }
+
     /// The driver's extensions, and the layer's. The driver is asked each time, so that its failure reaches the program.
     pub fn extensions(&self) -> VkResult<Vec<vk::ExtensionProperties>> {
         // SAFETY: `new` requires a valid handle.
@@ -169,7 +175,9 @@ impl Physical {
             if !self.has_native_side() {
                 // The handles are the layer's, so the driver's revision does not count.
                 extensions.retain(|listed| listed.extension_name_as_c_str() != Ok(nvx::image_view_handle::NAME));
-                added.push((nvx::image_view_handle::NAME, IMAGE_HANDLE_REVISION));
+                if self.obstacle_to_image_handles().is_none() {
+                    added.push((nvx::image_view_handle::NAME, IMAGE_HANDLE_REVISION));
+                }
             }
         }
         for (name, revision) in added {
@@ -259,7 +267,9 @@ impl Physical {
             }
             None => {
                 let cause = cuda_failure.as_ref().map(|error| format!(", since {error}")).unwrap_or_default();
-                format!("route={route}; PTX (sm_{major}{minor}) as shaders on subgroups of {width}{native}{cause}")
+                let images = self.obstacle_to_image_handles().map(|why| format!("; no image handles, since {why}"));
+                let remarks = cause + &images.unwrap_or_default();
+                format!("route={route}; PTX (sm_{major}{minor}) as shaders on subgroups of {width}{native}{remarks}")
             }
         }
     }

@@ -20,7 +20,7 @@ use crate::{
         Sides,
         cuda::{self, CudaSide, Images, Memories},
         native::NativeSide,
-        shader::ShaderSide,
+        shader::{self, ShaderSide},
     },
     submit::Scheduler,
 };
@@ -84,6 +84,11 @@ impl Device {
 
     pub fn profile(&self) -> &Profile {
         &self.sides.profile
+    }
+
+    /// Where the image handles are for shaders.
+    pub fn shader_images(&self) -> Option<&shader::Images> {
+        self.sides.shader.as_ref()?.images.as_ref()
     }
 
     pub fn memories(&self) -> Option<&Memories> {

@@ -68,6 +68,9 @@ impl<'a> DeviceRequest<'a> {
             {
                 Ok(None)
             }
+            (Ok(_), _) if let Some((name, why)) = images.zip(physical.obstacle_to_image_handles()) => {
+                Err(not_available(name, driver, Error::refused(why)))
+            }
             (Ok(service), _) => {
                 let settings = &physical.settings;
                 let profile =
@@ -133,6 +136,7 @@ impl<'a> Amended<'a> {
         }
         if let Some(shader) = &profile.shader {
             self.use_core_addresses()?;
+            shader.support.most_views().into_iter().for_each(|_| self.enable(khr::format_feature_flags2::NAME));
             shader.support.features.iter().try_for_each(|&feature| self.enable_feature(feature))?;
         }
         profile.cuda.map_or(Ok(()), |cuda| self.prepare_cuda(&cuda))

@@ -25,12 +25,27 @@ pub struct Feature {
     pub in_version: Option<Flag>,
 }
 
+/// ash's, and those that are newer.
+mod structs {
+    pub use ash::vk::*;
+
+    #[repr(C)]
+    pub struct PhysicalDeviceMaintenance8FeaturesKHR {
+        header: BaseOutStructure<'static>,
+        pub maintenance8: Bool32,
+    }
+
+    impl PhysicalDeviceMaintenance8FeaturesKHR {
+        pub const STRUCTURE_TYPE: StructureType = StructureType::from_raw(1_000_574_000);
+    }
+}
+
 macro_rules! flag {
     ($owner:ident, $($member:ident).+) => {
         Flag {
-            s_type: vk::$owner::STRUCTURE_TYPE,
-            struct_size: size_of::<vk::$owner>(),
-            offset: offset_of!(vk::$owner, $($member).+),
+            s_type: structs::$owner::STRUCTURE_TYPE,
+            struct_size: size_of::<structs::$owner>(),
+            offset: offset_of!(structs::$owner, $($member).+),
         }
     };
 }
@@ -101,6 +116,37 @@ features! {
         PhysicalDeviceShaderAtomicFloatFeaturesEXT.shader_shared_float32_atomic_add, from ext::shader_atomic_float::NAME;
     BUFFER_FLOAT64_ADD = "shaderBufferFloat64AtomicAdd",
         PhysicalDeviceShaderAtomicFloatFeaturesEXT.shader_buffer_float64_atomic_add, from ext::shader_atomic_float::NAME;
+    CUBE_ARRAYS = "imageCubeArray", PhysicalDeviceFeatures2.features.image_cube_array;
+    GATHER_OFFSETS = "shaderImageGatherExtended", PhysicalDeviceFeatures2.features.shader_image_gather_extended;
+    INDEXED_TEXTURES = "shaderSampledImageArrayDynamicIndexing",
+        PhysicalDeviceFeatures2.features.shader_sampled_image_array_dynamic_indexing;
+    INDEXED_SURFACES = "shaderStorageImageArrayDynamicIndexing",
+        PhysicalDeviceFeatures2.features.shader_storage_image_array_dynamic_indexing;
+    DIVERGENT_TEXTURES = "shaderSampledImageArrayNonUniformIndexing",
+        PhysicalDeviceDescriptorIndexingFeatures.shader_sampled_image_array_non_uniform_indexing,
+        in PhysicalDeviceVulkan12Features.shader_sampled_image_array_non_uniform_indexing;
+    DIVERGENT_SURFACES = "shaderStorageImageArrayNonUniformIndexing",
+        PhysicalDeviceDescriptorIndexingFeatures.shader_storage_image_array_non_uniform_indexing,
+        in PhysicalDeviceVulkan12Features.shader_storage_image_array_non_uniform_indexing;
+    LATE_TEXTURES = "descriptorBindingSampledImageUpdateAfterBind",
+        PhysicalDeviceDescriptorIndexingFeatures.descriptor_binding_sampled_image_update_after_bind,
+        in PhysicalDeviceVulkan12Features.descriptor_binding_sampled_image_update_after_bind;
+    LATE_SURFACES = "descriptorBindingStorageImageUpdateAfterBind",
+        PhysicalDeviceDescriptorIndexingFeatures.descriptor_binding_storage_image_update_after_bind,
+        in PhysicalDeviceVulkan12Features.descriptor_binding_storage_image_update_after_bind;
+    UPDATES_WHILE_PENDING = "descriptorBindingUpdateUnusedWhilePending",
+        PhysicalDeviceDescriptorIndexingFeatures.descriptor_binding_update_unused_while_pending,
+        in PhysicalDeviceVulkan12Features.descriptor_binding_update_unused_while_pending;
+    PARTLY_BOUND_SETS = "descriptorBindingPartiallyBound",
+        PhysicalDeviceDescriptorIndexingFeatures.descriptor_binding_partially_bound,
+        in PhysicalDeviceVulkan12Features.descriptor_binding_partially_bound;
+    VARIABLE_SETS = "descriptorBindingVariableDescriptorCount",
+        PhysicalDeviceDescriptorIndexingFeatures.descriptor_binding_variable_descriptor_count,
+        in PhysicalDeviceVulkan12Features.descriptor_binding_variable_descriptor_count;
+    UNSIZED_DESCRIPTOR_ARRAYS = "runtimeDescriptorArray",
+        PhysicalDeviceDescriptorIndexingFeatures.runtime_descriptor_array,
+        in PhysicalDeviceVulkan12Features.runtime_descriptor_array;
+    MAINTENANCE_8 = "maintenance8", PhysicalDeviceMaintenance8FeaturesKHR.maintenance8, from c"VK_KHR_maintenance8";
     SUBGROUP_CLOCK = "shaderSubgroupClock", PhysicalDeviceShaderClockFeaturesKHR.shader_subgroup_clock,
         from khr::shader_clock::NAME;
     DEVICE_CLOCK = "shaderDeviceClock", PhysicalDeviceShaderClockFeaturesKHR.shader_device_clock,

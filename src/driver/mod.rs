@@ -1,11 +1,13 @@
 //! What the Vulkan driver offers by itself, which is asked once for each physical device.
 
+mod descriptors;
 mod features;
 mod subgroup;
 
 use std::{ffi::CStr, ptr};
 
 use ash::vk;
+pub use descriptors::DescriptorLimits;
 
 pub use self::{features::Feature, subgroup::Reported};
 use crate::{next::NextInstance, settings::LAYER_NAME};
@@ -54,6 +56,7 @@ pub struct VulkanDriver {
     /// What it lacks that every route needs.
     pub shortcoming: Option<&'static str>,
     pub subgroups: Reported,
+    pub descriptors: DescriptorLimits,
     pub tools: Vec<vk::PhysicalDeviceToolProperties<'static>>,
 }
 
@@ -117,16 +120,21 @@ impl VulkanDriver {
         let (mut id, mut maker) =
             (vk::PhysicalDeviceIDProperties::default(), vk::PhysicalDeviceDriverProperties::default());
         let mut features = vk::PhysicalDeviceVulkan12Features::default();
+        let mut descriptors = vk::PhysicalDeviceDescriptorIndexingProperties::default();
         let mut launch = vk::PhysicalDeviceCudaKernelLaunchFeaturesNV::default();
         // SAFETY: the handle is valid, and drivers pass over a struct that they do not know.
         unsafe {
-            let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut id).push_next(&mut maker);
+            let mut properties = vk::PhysicalDeviceProperties2::default()
+                .push_next(&mut id)
+                .push_next(&mut maker)
+                .push_next(&mut descriptors);
             next.core.get_physical_device_properties2(handle, &mut properties);
             let mut all = vk::PhysicalDeviceFeatures2::default().push_next(&mut features).push_next(&mut launch);
             next.core.get_physical_device_features2(handle, &mut all);
             self.features = Feature::query(next, handle, self);
         }
         (self.uuid, self.id) = (id.device_uuid, maker.driver_id);
+        self.descriptors = DescriptorLimits::new(&descriptors);
         self.can_choose_addresses = features.buffer_device_address_capture_replay == vk::TRUE;
 
         self.is_nvidias = maker.driver_id == vk::DriverId::NVIDIA_PROPRIETARY;

@@ -1,4 +1,5 @@
-//! `VK_EXT_buffer_device_address` on a device with shaders, which need the core feature that excludes it.
+//! Addresses on a device with shaders: those of images, and `VK_EXT_buffer_device_address`, which the core feature that
+//! shaders need excludes.
 
 use ash::vk;
 
@@ -14,17 +15,41 @@ pub unsafe extern "system" fn allocate_memory(
 ) -> vk::Result {
     // SAFETY: VUID-vkAllocateMemory-pAllocateInfo-parameter.
     let info = unsafe { Valid::new(info) };
-    let allocate = |device: &Device| match info.chain() {
-        Ok(mut chain) => {
-            chain.get_or_add::<vk::MemoryAllocateFlagsInfo>().flags |= vk::MemoryAllocateFlags::DEVICE_ADDRESS;
-            let info = vk::MemoryAllocateInfo { p_next: chain.head(), ..*info };
-            // SAFETY: this is the program's own call, with a flag that the device's features allow.
-            unsafe { (device.next.core.fp_v1_0().allocate_memory)(handle, &info, allocator, out) }
+    let allocate = |device: &Device, info: Valid<vk::MemoryAllocateInfo>| {
+        // SAFETY: this is the program's own call, perhaps with a flag that the device's features allow.
+        let result = unsafe { (device.next.core.fp_v1_0().allocate_memory)(handle, &*info, allocator, out) };
+        if let Some(images) = device.shader_images().filter(|_| result == vk::Result::SUCCESS) {
+            // SAFETY: the driver has written the handle.
+            images.add_memory(unsafe { *out }, info);
         }
-        Err(error) => device.messengers.fail(&error),
+        result
+    };
+    let translate = |device: &Device| match device.profile().translates_ext_addresses().then(|| info.chain()) {
+        None => allocate(device, info),
+        Some(Ok(mut chain)) => {
+            chain.get_or_add::<vk::MemoryAllocateFlagsInfo>().flags |= vk::MemoryAllocateFlags::DEVICE_ADDRESS;
+            let flagged = vk::MemoryAllocateInfo { p_next: chain.head(), ..*info };
+            // SAFETY: it is the program's valid struct, with a copy of its chain.
+            allocate(device, unsafe { Valid::new(&flagged) })
+        }
+        Some(Err(error)) => device.messengers.fail(&error),
     };
     // SAFETY: the device is live.
-    unsafe { with_device(handle, allocate) }
+    unsafe { with_device(handle, translate) }
+}
+
+pub unsafe extern "system" fn free_memory(
+    handle: vk::Device,
+    memory: vk::DeviceMemory,
+    allocator: *const vk::AllocationCallbacks,
+) {
+    // SAFETY: the device is live, and the driver gets the program's own call.
+    unsafe {
+        with_device(handle, |device| {
+            device.shader_images().into_iter().for_each(|images| images.remove_memory(memory));
+            device.next.core.free_memory(memory, allocator.as_ref());
+        });
+    }
 }
 
 pub unsafe extern "system" fn create_buffer(

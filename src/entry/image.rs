@@ -38,6 +38,24 @@ pub unsafe extern "system" fn create_image(
     }
 }
 
+/// Shaders take an image as it is, so it is only noted.
+pub unsafe extern "system" fn create_unchanged_image(
+    handle: vk::Device,
+    info: *const vk::ImageCreateInfo,
+    allocator: *const vk::AllocationCallbacks,
+    out: *mut vk::Image,
+) -> vk::Result {
+    // SAFETY: VUID-vkCreateImage-pCreateInfo-parameter, and on success the driver has written the handle.
+    unsafe {
+        with_device(handle, |device| {
+            let result = (device.next.core.fp_v1_0().create_image)(handle, info, allocator, out);
+            on_success(result, || {
+                device.shader_images().into_iter().for_each(|it| it.add_image(*out, Valid::new(info)))
+            })
+        })
+    }
+}
+
 pub unsafe extern "system" fn get_device_image_memory_requirements(
     handle: vk::Device,
     info: *const vk::DeviceImageMemoryRequirements,
@@ -215,11 +233,12 @@ pub unsafe extern "system" fn get_address(
 }
 
 pub fn makes_handles(device: &Device) -> bool {
-    device.profile().image_handles == Some(Side::Cuda)
+    device.profile().image_handles.is_some_and(|side| side != Side::Native)
 }
 
 fn handles(device: &Device) -> Result<&dyn Handles> {
-    let handles = device.images.as_ref().map(|images| images as &dyn Handles);
+    let on_cuda = device.images.as_ref().map(|images| images as &dyn Handles);
+    let handles = on_cuda.or_else(|| Some(device.shader_images()?));
     handles.ok_or_else(|| Error::new(vk::Result::ERROR_UNKNOWN, "the device shares no images"))
 }
 

@@ -61,7 +61,7 @@ fn served_command(device: &Device, name: &CStr, text: &str) -> vk::PFN_vkVoidFun
     if makes_handles && let Some(hook) = handle_hook(text) {
         return function(hook);
     }
-    // Revision 4 of `VK_NVX_image_view_handle` adds this command. The driver's would give handles that CUDA cannot use.
+    // Revision 4 of `VK_NVX_image_view_handle` adds this command. The driver's would give handles that are not the layer's.
     if makes_handles && text == "vkGetDeviceCombinedImageSamplerIndexNVX" {
         return None;
     }
@@ -84,6 +84,7 @@ fn served_command(device: &Device, name: &CStr, text: &str) -> vk::PFN_vkVoidFun
             (core == "vkCreateCommandPool" && profile.shader.is_some()).then_some(pools::create_command_pool as Hook)
         })
         .or_else(|| image_creation_hook(core).filter(|_| device.images.is_some()))
+        .or_else(|| shader_image_hook(core).filter(|_| device.shader_images().is_some()))
         .or_else(|| drivers_view_hook(core).filter(|_| has_drivers_views))
         .or_else(|| image_hook(core).filter(|_| makes_handles));
     hook.map_or(Some(below), function)
@@ -259,6 +260,15 @@ fn image_creation_hook(name: &str) -> Option<Hook> {
     Some(match name {
         "vkCreateImage" => image::create_image as Hook,
         "vkGetDeviceImageMemoryRequirements" => image::get_device_image_memory_requirements as Hook,
+        _ => return None,
+    })
+}
+
+fn shader_image_hook(name: &str) -> Option<Hook> {
+    Some(match name {
+        "vkCreateImage" => image::create_unchanged_image as Hook,
+        "vkAllocateMemory" => addresses::allocate_memory as Hook,
+        "vkFreeMemory" => addresses::free_memory as Hook,
         _ => return None,
     })
 }

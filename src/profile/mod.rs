@@ -2,6 +2,7 @@
 //!
 //! An [`Offer`] is what a physical device can have. With the program's [`Wishes`], it gives a device's [`Profile`].
 
+mod images;
 mod shader;
 mod sides;
 
@@ -139,7 +140,9 @@ impl Profile {
         let image_handles = offer.sides.iter().next().filter(|_| wishes.image_handles);
         let is_timed = is_traced && driver.lists(ext::calibrated_timestamps::NAME);
         let shader = offer.shader.clone().map(|support| ShaderProfile {
-            support: support.with_statistics(driver, settings.log >= tracing::Level::DEBUG),
+            support: support
+                .with_images(image_handles == Some(Side::Shader))
+                .with_statistics(driver, settings.log >= tracing::Level::DEBUG),
             loop_limit: settings.loop_limit,
             is_timed,
             translates_ext_addresses: wishes.ext_addresses,

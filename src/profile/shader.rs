@@ -3,7 +3,7 @@
 use ash::vk;
 use cuvee_spirv::{Capabilities, MAX_PUSH_BYTES, MAX_SHARED_BYTES, Target};
 
-use super::{Offer, Side};
+use super::{Offer, Side, images::ImageSupport};
 use crate::{
     driver::{Feature, VulkanDriver},
     launch::Limits,
@@ -69,6 +69,8 @@ pub struct ShaderSupport {
     pub features: Vec<Feature>,
     /// A pipeline has to ask for the target's width, since the device has others too.
     pub requires_width: bool,
+    /// The target and the features have these only [once they are asked for](Self::with_images).
+    pub images: Result<ImageSupport, String>,
 }
 
 #[derive(Clone, Debug)]
@@ -126,7 +128,20 @@ impl ShaderSupport {
             capabilities,
             matrices: Vec::new(),
         };
-        Ok(Self { target, features, requires_width })
+        Ok(Self { target, features, requires_width, images: ImageSupport::of(driver) })
+    }
+
+    pub(super) fn with_images(mut self, are_wanted: bool) -> Self {
+        if let Some(images) = self.images.as_ref().ok().filter(|_| are_wanted) {
+            self.target.capabilities |= images.capabilities;
+            self.features.extend(&images.features);
+        }
+        self
+    }
+
+    /// The longest array of images, if the target has image handles.
+    pub fn most_views(&self) -> Option<u32> {
+        Some(self.images.as_ref().ok()?.most_views).filter(|_| self.target.has(Capabilities::IMAGE_HANDLES))
     }
 
     /// Has pipelines keep their compiler's statistics for the log, if they are wanted and the device has them.

@@ -30,6 +30,8 @@ pub struct Dispatcher {
     indices: FxHashMap<(u64, BlockShape), usize>,
     /// The index of the pipeline that is bound, while nothing else can have been.
     bound: Option<usize>,
+    /// Likewise, the descriptor sets of images.
+    bound_images: Option<[vk::DescriptorSet; 2]>,
     arguments: ArgumentCopies,
     push_constants: Box<[u8; MAX_PUSH_BYTES]>,
 }
@@ -38,14 +40,15 @@ pub struct Dispatcher {
 pub struct Prepared {
     index: usize,
     arguments: u64,
+    images: Option<[vk::DescriptorSet; 2]>,
     /// It may write to the buffer of reports, which the host reads.
     pub reports: bool,
 }
 
 impl Dispatcher {
     pub fn new(side: Arc<ShaderSide>) -> Self {
-        let (pipelines, indices, bound, arguments) = Default::default();
-        Self { side, pipelines, indices, bound, arguments, push_constants: Box::new([0; MAX_PUSH_BYTES]) }
+        let (pipelines, indices, bound, bound_images, arguments) = Default::default();
+        Self { side, pipelines, indices, bound, bound_images, arguments, push_constants: Box::new([0; MAX_PUSH_BYTES]) }
     }
 
     #[inline]
@@ -60,7 +63,9 @@ impl Dispatcher {
             true => self.arguments.add(arguments, &self.side.allocator, &self.side.spare_chunks)?,
             false => 0,
         };
-        Ok(Prepared { index, arguments, reports: pipeline.resources.reporter.is_some() })
+        let images = self.side.images.as_ref().filter(|_| pipeline.interface.uses_images);
+        let images = images.map(|images| images.sets(&self.side.allocator)).transpose()?;
+        Ok(Prepared { index, arguments, images, reports: pipeline.resources.reporter.is_some() })
     }
 
     #[cold]
@@ -77,6 +82,15 @@ impl Dispatcher {
         if self.bound.replace(launch.index) != Some(launch.index) {
             // SAFETY: the piece can compute, and the recording holds the pipeline.
             unsafe { device.cmd_bind_pipeline(buffer, vk::PipelineBindPoint::COMPUTE, pipeline.handle) };
+        }
+        let mut clobbered = Clobbered::PIPELINE;
+        if let Some(sets) = launch.images {
+            clobbered |= Clobbered::DESCRIPTORS;
+            if self.bound_images.replace(sets) != Some(sets) {
+                let (point, layout) = (vk::PipelineBindPoint::COMPUTE, pipeline.layout.handle);
+                // SAFETY: the layout was made for these sets, which last as long as the device.
+                unsafe { device.cmd_bind_descriptor_sets(buffer, point, layout, 0, &sets, &[]) };
+            }
         }
         let ([width, height, depth], pushes) = (geometry.grid, pipeline.interface.push_bytes > 0);
         let mut push = |first_block: u32| {
@@ -115,20 +129,20 @@ impl Dispatcher {
                 }
             }
         }
-        if pushes { Clobbered::PIPELINE | Clobbered::PUSH_CONSTANTS } else { Clobbered::PIPELINE }
+        if pushes { clobbered | Clobbered::PUSH_CONSTANTS } else { clobbered }
     }
 
     /// Other commands have come between, or the next dispatch goes to another piece.
     #[inline]
     pub fn forget_bindings(&mut self) {
-        self.bound = None;
+        (self.bound, self.bound_images) = (None, None);
     }
 
     /// The recording has been reset.
     pub fn clear(&mut self) {
         self.pipelines.clear();
         self.indices.clear();
-        self.bound = None;
+        self.forget_bindings();
         self.arguments.clear(&self.side.spare_chunks);
     }
 }

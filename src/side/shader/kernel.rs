@@ -87,7 +87,8 @@ impl Kernel {
             scratch: uses(Field::Scratch).then(|| side.scratch()).transpose()?,
             reporter: uses(Field::Reports).then(reporter).transpose()?,
         };
-        let pipeline = Pipeline::new(side.layout()?, &side.profile.support, shader, resources)?;
+        let pipeline =
+            Pipeline::new(side.layout(shader.interface.uses_images)?, &side.profile.support, shader, resources)?;
         if side.profile.support.has_statistics() {
             // SAFETY: the device then has the feature, and every pipeline captures its statistics.
             unsafe { log_statistics(&side.next, pipeline.handle, &self.name) };

@@ -27,6 +27,8 @@ pub struct Buffer {
     handle: vk::Buffer,
     memory: vk::DeviceMemory,
     address: u64,
+    /// Of that address, in the Vulkan buffer.
+    offset: u64,
     mapped: usize,
     size: u64,
 }
@@ -50,8 +52,15 @@ impl Allocator {
         let info = vk::BufferCreateInfo::default().size(padded.ok_or(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY)?);
         // SAFETY: the device has the feature for addresses.
         let handle = unsafe { device.create_buffer(&info.usage(usage), None) }?;
-        let mut buffer =
-            Buffer { next: self.next.clone(), handle, memory: vk::DeviceMemory::null(), address: 0, mapped: 0, size };
+        let mut buffer = Buffer {
+            next: self.next.clone(),
+            handle,
+            memory: vk::DeviceMemory::null(),
+            address: 0,
+            offset: 0,
+            mapped: 0,
+            size,
+        };
         // SAFETY: the buffer is live.
         buffer.memory = self.allocate(unsafe { device.get_buffer_memory_requirements(handle) }, purpose)?;
         // SAFETY: the memory is new, meets the buffer's requirements, is visible to the host and has an address.
@@ -61,7 +70,8 @@ impl Allocator {
             (mapped, device.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(handle)))
         };
         buffer.address = address.next_multiple_of(alignment);
-        buffer.mapped = mapped.expose_provenance() + (buffer.address - address) as usize;
+        buffer.offset = buffer.address - address;
+        buffer.mapped = mapped.expose_provenance() + buffer.offset as usize;
         // SAFETY: the padding leaves `size` mapped bytes from there.
         unsafe { buffer.mapped().write_bytes(0, size as usize) };
         Ok(buffer)
@@ -98,6 +108,11 @@ impl Buffer {
     #[inline]
     pub fn address(&self) -> u64 {
         self.address
+    }
+
+    /// The same bytes, as a storage buffer.
+    pub fn descriptor(&self) -> vk::DescriptorBufferInfo {
+        vk::DescriptorBufferInfo { buffer: self.handle, offset: self.offset, range: self.size }
     }
 
     /// The host's pointer to the byte at [`Self::address`].

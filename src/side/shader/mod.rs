@@ -9,6 +9,7 @@ mod kernel;
 
 mod pipeline;
 
+mod image;
 mod report;
 mod statistics;
 
@@ -29,6 +30,7 @@ use self::{
 };
 pub use self::{
     dispatch::{Clobbered, Dispatcher},
+    image::Images,
     kernel::{Kernel, Module},
 };
 use crate::{
@@ -43,7 +45,10 @@ pub struct ShaderSide {
     pub profile: ShaderProfile,
     next: Arc<Next>,
     allocator: Allocator,
-    layout: Mutex<Option<Arc<Layout>>>,
+    /// Where the program has enabled `VK_NVX_image_view_handle`, and the handles are the layer's.
+    pub images: Option<Images>,
+    /// For kernels without images, and with them.
+    layouts: [Mutex<Option<Arc<Layout>>>; 2],
     /// Stands in for shared memory that the device lacks.
     scratch: Mutex<Option<Arc<Buffer>>>,
     reports: Reports,
@@ -53,9 +58,10 @@ pub struct ShaderSide {
 
 impl ShaderSide {
     pub fn new(next: &Arc<Next>, driver: &Arc<VulkanDriver>, profile: ShaderProfile) -> Self {
-        let (layout, scratch, reports, spare_chunks, kernels_made) = Default::default();
+        let (layouts, scratch, reports, spare_chunks, kernels_made) = Default::default();
         let allocator = Allocator::new(next.clone(), driver.clone());
-        Self { profile, next: next.clone(), allocator, layout, scratch, reports, spare_chunks, kernels_made }
+        let images = profile.support.most_views().map(|most| Images::new(next.clone(), most));
+        Self { profile, next: next.clone(), allocator, images, layouts, scratch, reports, spare_chunks, kernels_made }
     }
 
     /// Whether the program has made a function yet. Many enable the extensions and never do.
@@ -70,8 +76,11 @@ impl ShaderSide {
         self.reports.poll()
     }
 
-    fn layout(&self) -> Result<Arc<Layout>> {
-        get_or_make(&self.layout, || Layout::new(&self.next, &self.profile.support.target))
+    fn layout(&self, uses_images: bool) -> Result<Arc<Layout>> {
+        get_or_make(&self.layouts[usize::from(uses_images)], || {
+            let sets = self.images.as_ref().filter(|_| uses_images).map(Images::set_layouts).transpose()?;
+            Layout::new(&self.next, &self.profile.support.target, sets.as_slice().as_flattened())
+        })
     }
 
     fn scratch(&self) -> Result<Arc<Buffer>> {

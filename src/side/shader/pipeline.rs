@@ -18,10 +18,10 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(next: &Arc<Next>, target: &Target) -> Result<Self> {
+    pub fn new(next: &Arc<Next>, target: &Target, sets: &[vk::DescriptorSetLayout]) -> Result<Self> {
         let range =
             [vk::PushConstantRange::default().stage_flags(vk::ShaderStageFlags::COMPUTE).size(target.push_bytes)];
-        let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&range);
+        let info = vk::PipelineLayoutCreateInfo::default().set_layouts(sets).push_constant_ranges(&range);
         // SAFETY: the target's push constants are within the device's limit.
         let handle = unsafe { next.core.create_pipeline_layout(&info, None) }.context("vkCreatePipelineLayout")?;
         Ok(Self { next: next.clone(), handle })
