@@ -20,28 +20,35 @@ pub enum Field {
     /// A number that names the kernel in reports.
     KernelNumber,
     DynamicSharedBytes,
-    /// The whole grid's width. This and the next are used only if a launch may be several dispatches.
+    /// A number that differs from one recorded launch to the next.
+    LaunchNumber,
+    /// The whole grid's size. These and the next are used only if a launch may be several dispatches.
     GridWidth,
+    GridHeight,
+    GridDepth,
     /// The x of the dispatch's first block.
     FirstBlock,
 }
 
 impl Field {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 11] = [
         Self::Arguments,
         Self::Variables,
         Self::Reports,
         Self::Scratch,
         Self::KernelNumber,
         Self::DynamicSharedBytes,
+        Self::LaunchNumber,
         Self::GridWidth,
+        Self::GridHeight,
+        Self::GridDepth,
         Self::FirstBlock,
     ];
 
     pub(crate) fn width(self) -> Width {
         match self {
             Self::Arguments | Self::Variables | Self::Reports | Self::Scratch => Width::B64,
-            Self::KernelNumber | Self::DynamicSharedBytes | Self::GridWidth | Self::FirstBlock => Width::B32,
+            _ => Width::B32,
         }
     }
 

@@ -1,20 +1,18 @@
 //! A kernel that is known to translate, and its shader for each shape of block.
 
-use cuvee_ssa::FlatKernel;
+use cuvee_ssa::{FlatKernel, Function, passes};
 
-use crate::{Interface, Literals, Module, Target, lower};
+use crate::structure::{self, Structure};
+use crate::threads::{self, Invocation};
+use crate::{Capabilities, Interface, Literals, MAX_SHARED_BYTES, Module, Target, graph, lower, report, write};
 
-#[derive(Clone, Copy, Debug)]
+const MAX_THREADS: u32 = 1024;
+
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     /// A thread that goes round a loop, and those inside it, this many times has a fault.
     pub loop_limit: Option<u32>,
     pub passes: cuvee_ssa::Options,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { loop_limit: None, passes: cuvee_ssa::Options::default() }
-    }
 }
 
 /// Why a kernel has no shader.
@@ -47,6 +45,8 @@ pub struct Shader {
 
 pub struct Kernel {
     flat: FlatKernel,
+    target: Target,
+    options: Options,
     literals: Literals,
     uses_dynamic_shared: bool,
 }
@@ -58,11 +58,15 @@ impl Kernel {
         let kernel = kernel.ok_or_else(|| Refusal::NoSuchKernel(name.to_owned()))?;
         let mut flat = FlatKernel::build(&module.ir, kernel, options.passes)?;
         let literals = Literals::new(module, &flat.function);
-        let target = &target.for_kernel(&flat.function);
-        let context = lower::Context { module, info: &kernel.info, target, options };
+        let target = target.for_kernel(&flat.function);
+        let context = lower::Context { module, info: &kernel.info, shared: &flat.shared, target: &target, options };
         lower::run(&mut flat.function, &context)?;
+        structure::check_nesting(&flat.function)?;
+        check_shared(flat.shared.dynamic_offset)?;
         Ok(Self {
             flat,
+            target,
+            options,
             literals,
             uses_dynamic_shared: kernel.info.features.contains(cuvee_ptx::Features::DYNAMIC_SHARED),
         })
@@ -82,6 +86,62 @@ impl Kernel {
 
     /// It fails only for a shape beyond CUDA's limits.
     pub fn shader(&self, shape: BlockShape) -> Result<Shader, Refusal> {
-        Err(Refusal::BeyondLimit(format!("{shape:?} has no writer")))
+        let BlockShape { threads: block, shared_bytes } = shape;
+        let count = block.iter().fold(1u32, |count, &size| count.saturating_mul(size));
+        if !(1..=MAX_THREADS).contains(&count) {
+            return Err(Refusal::BeyondLimit(format!("a block has 1 to {MAX_THREADS} threads, not {block:?}")));
+        }
+        check_shared(shared_bytes.into())?;
+        let (mut function, target) = (self.flat.function.clone(), &self.target);
+        threads::fix_block_size(&mut function, block);
+        threads::schedule(&mut function, block, target)?;
+        report::lower_traps(&mut function);
+        self.check("schedule", &function)?;
+
+        let Invocation { mut function, layout, shared_bytes } = self.place_shared(function, shape)?;
+        lower::offset_blocks(&mut function, target);
+        graph::expand_switches(&mut function);
+        passes::simplify(&mut function);
+        let mut interface = lower::place_arguments(&mut function, target);
+        interface.needs_subgroups = layout.has_warps;
+        passes::close_loops(&mut function);
+        self.check("lay_out", &function)?;
+
+        let sizes = write::Sizes { invocations: layout.invocations, shared_bytes };
+        let words = write::write(&function, &Structure::new(&function, None)?, target, &interface, sizes);
+        Ok(Shader { words, interface })
+    }
+
+    /// Lays the threads out with their shared memory on the chip if it can be, and otherwise in the scratch buffer.
+    fn place_shared(&self, mut function: Function, shape: BlockShape) -> Result<Invocation, Refusal> {
+        let (BlockShape { threads: block, shared_bytes }, target) = (shape, &self.target);
+        let lay_out = |mut function: Function, shared_bytes| {
+            lower::split_into_words(&mut function, target);
+            threads::lay_out(function, block, shared_bytes, target)
+        };
+        let lacks_atomics = !target.has(Capabilities::SHARED_INT64_ATOMICS | Capabilities::EXPLICIT_SHARED_LAYOUT)
+            && graph::instructions(&function).any(lower::is_wide_and_shared);
+        if shared_bytes <= target.shared_bytes && !lacks_atomics {
+            let invocation = lay_out(function.clone(), shared_bytes)?;
+            if invocation.shared_bytes <= target.shared_bytes {
+                return Ok(invocation);
+            }
+        }
+        lower::move_shared_to_scratch(&mut function, block.iter().product());
+        lower::lower_atomics(&mut function, target)?;
+        lay_out(function, lower::BYTES_LEFT)
+    }
+
+    fn check(&self, pass: &'static str, function: &Function) -> Result<(), Refusal> {
+        lower::check(pass, function, self.options)
+    }
+}
+
+fn check_shared(bytes: u64) -> Result<(), Refusal> {
+    match bytes <= lower::SLOT_BYTES.into() {
+        true => Ok(()),
+        false => Err(Refusal::BeyondLimit(format!(
+            "it has {bytes} bytes of shared memory, but the most is {MAX_SHARED_BYTES}"
+        ))),
     }
 }

@@ -7,13 +7,18 @@
 #![forbid(unsafe_code)]
 
 mod cooperative;
+mod graph;
 pub mod images;
 mod interface;
+mod intrinsic;
 mod kernel;
 mod lower;
 mod module;
 mod report;
+mod structure;
 mod target;
+mod threads;
+mod write;
 
 pub use cooperative::{CooperativeMatrix, MatrixForm, find_cooperative_matrices};
 pub use interface::{Arguments, Field, Interface, MAX_PUSH_BYTES};

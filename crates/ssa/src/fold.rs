@@ -130,7 +130,8 @@ impl Builder<'_> {
     fn fold_comparison(&self, comparison: Comparison, signed: bool, value: Value, constant: u64) -> Option<Value> {
         let width = self.width(value);
         let most = self.possible_bits(value, DEPTH);
-        if most < constant && (!signed || width.signed(constant) > 0) {
+        let is_inclusive = matches!(comparison, Comparison::Le | Comparison::Gt);
+        if (most < constant || (most == constant && is_inclusive)) && (!signed || width.signed(constant) > 0) {
             let holds = matches!(comparison, Comparison::Ne | Comparison::Lt | Comparison::Le);
             return Some(self.constant(Width::Pred, holds.into()));
         }

@@ -1,6 +1,7 @@
 //! Records launches as dispatches, and keeps what they use for as long as the recording lasts.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use ash::vk;
 use cuvee_spirv::{BlockShape, Field, MAX_PUSH_BYTES};
@@ -8,6 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::{ShaderSide, arguments::ArgumentCopies, kernel::Kernel, pipeline::Pipeline};
 use crate::{error::Result, launch::Geometry, next::Piece};
+
+/// How many launches have been recorded of kernels that read `%gridid`.
+static LAUNCHES: AtomicU32 = AtomicU32::new(0);
 
 bitflags::bitflags! {
     /// The state of the program's that dispatches have overwritten.
@@ -102,7 +106,10 @@ impl Dispatcher {
                 Field::Scratch => resources.scratch.as_ref().map_or(0, |buffer| buffer.address()),
                 Field::KernelNumber => resources.reporter.as_ref().map_or(0, |reporter| reporter.number.into()),
                 Field::DynamicSharedBytes => geometry.shared.into(),
+                Field::LaunchNumber => LAUNCHES.fetch_add(1, Ordering::Relaxed).into(),
                 Field::GridWidth => width.into(),
+                Field::GridHeight => height.into(),
+                Field::GridDepth => depth.into(),
                 Field::FirstBlock => first_block.into(),
             };
             if pushes {

@@ -1,18 +1,31 @@
 //! Rewrites the operations that SPIR-V lacks, or that the device does, in terms of those that `write` knows.
 
+mod addresses;
 mod arithmetic;
+mod atomics;
+mod copies;
 mod image;
+mod launch;
+mod scratch;
+mod stack;
+mod words;
 
 mod matrix;
 
 use cuvee_ptx::KernelInfo;
-use cuvee_ssa::{Function, passes, verify};
+use cuvee_ssa::{Function, SharedLayout, passes, verify};
 
-use crate::{Module, Options, Refusal, Target, report};
+pub use atomics::{is_wide_and_shared, lower_atomics};
+pub use launch::{offset_blocks, place_arguments};
+pub use scratch::{BYTES_LEFT, SLOT_BYTES, move_shared_to_scratch};
+pub use words::split_into_words;
+
+use crate::{Module, Options, Refusal, Target, report, threads};
 
 pub struct Context<'a> {
     pub module: &'a Module,
     pub info: &'a KernelInfo,
+    pub shared: &'a SharedLayout,
     pub target: &'a Target,
     pub options: Options,
 }
@@ -25,11 +38,19 @@ enum Pass {
 
 /// A pass may emit any operation that a later one lowers.
 const PASSES: &[(&str, Pass)] = &[
+    ("mark_waits", Pass::Lowering(threads::mark_waits)),
     ("limit_loops", Pass::Lowering(report::limit_loops)),
     ("lower_builtins", Pass::Lowering(report::lower_builtins)),
     ("lower_images", Pass::Lowering(image::lower_images)),
     ("lower_matrices", Pass::Lowering(matrix::lower)),
+    ("lower_stack", Pass::Plain(stack::lower_stack)),
+    ("lower_copies", Pass::Plain(copies::lower_copies)),
+    ("lower_specials", Pass::Lowering(launch::lower_specials)),
+    ("simplify", Pass::Plain(passes::simplify)),
     ("infer_spaces", Pass::Plain(passes::infer_spaces)),
+    ("remove_dead_code", Pass::Plain(passes::remove_dead_code)),
+    ("lower_addresses", Pass::Lowering(addresses::lower_addresses)),
+    ("lower_atomics", Pass::Lowering(|function, context| lower_atomics(function, context.target))),
     ("expand_arithmetic", Pass::Lowering(arithmetic::expand_arithmetic)),
     ("lower_traps", Pass::Plain(report::lower_traps)),
     ("simplify", Pass::Plain(passes::simplify)),
@@ -41,11 +62,13 @@ pub fn run(function: &mut Function, context: &Context<'_>) -> Result<(), Refusal
             Pass::Plain(run) => run(function),
             Pass::Lowering(run) => run(function, context)?,
         }
-        if context.options.passes.verify {
-            let broken =
-                |complaint| cuvee_ssa::Error::Broken { pass: name, function: function.name.clone(), complaint };
-            verify(function).map_err(broken)?;
-        }
+        check(name, function, context.options)?;
     }
     Ok(())
+}
+
+/// Runs the verifier after a pass, if the options ask for it.
+pub fn check(pass: &'static str, function: &Function, options: Options) -> Result<(), Refusal> {
+    let broken = |complaint| cuvee_ssa::Error::Broken { pass, function: function.name.clone(), complaint }.into();
+    if options.passes.verify { verify(function).map_err(broken) } else { Ok(()) }
 }

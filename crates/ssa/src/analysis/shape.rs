@@ -38,6 +38,11 @@ impl Shape {
         Self::linear(0, bits.trailing_zeros(), true)
     }
 
+    /// The shape of each result of `inst` in a group of `lanes` threads, given the shapes of its arguments.
+    pub fn of_results(function: &Function, inst: &InstData, lanes: u32, shape: &dyn Fn(Value) -> Self) -> Self {
+        Rules { function, lanes, shape }.results(inst)
+    }
+
     pub fn is_uniform(self) -> bool {
         matches!(self, Self::Linear { stride: 0, .. })
     }

@@ -1,0 +1,80 @@
+//! Moves a block's shared memory into a buffer, for a device that has too little or lacks an operation on it.
+//!
+//! The buffer starts with a lock for each of its slots. A block takes a free slot, and its last thread gives it back.
+//! Only running blocks hold slots, so a block that finds none free does not wait long.
+
+use cuvee_ptx::Space;
+use cuvee_ptx::Type::B32;
+use cuvee_ptx::ir::{Access, AtomicOp, BarrierOp, Comparison, Ordering, Scope, Special};
+use cuvee_ssa::analysis::reachable_blocks;
+use cuvee_ssa::{Builder, End, Function, Op, Value, Values, Width, rewrite};
+
+use super::addresses::redirected;
+use crate::{Field, MAX_SHARED_BYTES, SCRATCH_BYTES};
+
+const SLOTS: u64 = 256;
+/// With room for the area that the driver reserves, and for rounding.
+pub const SLOT_BYTES: u32 = MAX_SHARED_BYTES + 1024;
+const LOCKS_BYTES: u64 = 4 * SLOTS;
+const _: () = assert!(LOCKS_BYTES + SLOTS * SLOT_BYTES as u64 <= SCRATCH_BYTES);
+
+/// The real shared memory that is still needed: for the slot's number, and a count of the threads that have not ended.
+pub const BYTES_LEFT: u32 = 8;
+const SLOT_NUMBER: u64 = 0;
+const THREADS_LEFT: u64 = 4;
+
+fn atomic(b: &Builder<'_>, op: AtomicOp, (space, ordering): (Space, Ordering), address: Value, operand: u64) -> Value {
+    let scope = if space == Space::Shared { Scope::Block } else { Scope::Device };
+    let access = Access { ordering, scope, ..Access::plain(space) };
+    b.emit(Op::Atomic(op, access, B32), &[address, b.word(operand)], &[Width::B32])[0]
+}
+
+fn lock_of(b: &Builder<'_>, slot: Value) -> Value {
+    b.add(Field::Scratch.read(b), b.resize(b.shl(slot, 2), Width::B64, false))
+}
+
+pub fn move_shared_to_scratch(function: &mut Function, threads: u32) {
+    let body = function.add_block();
+    function.blocks[body] = std::mem::take(&mut function.blocks[Function::ENTRY]);
+    function.blocks[Function::ENTRY].end = End::Jump(body.into());
+    // The start is built only afterwards, so that its own accesses stay where they are.
+    let [slot, base] = [Width::B32, Width::B64].map(|width| function.add_parameter(body, width));
+    rewrite(function, |b, inst| {
+        let mut op = inst.op;
+        op.access_mut().filter(|access| access.space == Space::Shared)?;
+        let address = b.add(base, b.resize(inst.arguments[0], Width::B64, true));
+        Some(redirected(b, inst, address, |access| Access { space: Space::Global, scope: Scope::Block, ..access }))
+    });
+    for block in reachable_blocks(function) {
+        if function.blocks[block].end.edges().is_empty() {
+            let b = Builder::new(function, block);
+            let left =
+                atomic(&b, AtomicOp::Add, (Space::Shared, Ordering::AcquireRelease), b.word(THREADS_LEFT), u64::MAX);
+            let release =
+                || _ = atomic(&b, AtomicOp::Exchange, (Space::Global, Ordering::Release), lock_of(&b, slot), 0);
+            b.when(b.compare(left, Comparison::Eq, 1), release);
+        }
+    }
+    let b = Builder::new(function, Function::ENTRY);
+    let slot = take_slot(&b, threads);
+    let offset = b.resize(b.mul(slot, u64::from(SLOT_BYTES)), Width::B64, false);
+    let base = b.add(b.add(Field::Scratch.read(&b), LOCKS_BYTES), offset);
+    b.end(End::Jump(cuvee_ssa::Edge { to: body, arguments: Values::from_slice(&[slot, base]) }));
+}
+
+fn take_slot(b: &Builder<'_>, threads: u32) -> Value {
+    let (shared, special) = (Access::plain(Space::Shared), |special| b.value(Op::Special(special), &[], Width::B32));
+    let [x, y, z] = [0, 1, 2].map(|axis| special(Special::ThreadId(axis)));
+    b.when(b.compare(b.or(b.or(x, y), z), Comparison::Eq, 0), || {
+        let attempt = |last: &[Value]| {
+            let slot = b.and(b.add(last[0], 1), SLOTS - 1);
+            let was_taken = atomic(b, AtomicOp::Exchange, (Space::Global, Ordering::Acquire), lock_of(b, slot), 1);
+            (b.compare(was_taken, Comparison::Ne, 0), Values::from_slice(&[slot]))
+        };
+        let slot = b.repeat(&[special(Special::BlockId(0))], attempt)[0];
+        b.emit(Op::Store(shared, B32), &[b.word(SLOT_NUMBER), slot], &[]);
+        b.emit(Op::Store(shared, B32), &[b.word(THREADS_LEFT), b.word(threads.into())], &[]);
+    });
+    b.emit(Op::Barrier { op: BarrierOp::Sync, aligned: true }, &[b.word(0), b.word(0)], &[]);
+    b.emit(Op::Load(shared, B32), &[b.word(SLOT_NUMBER)], &[Width::B32])[0]
+}
