@@ -60,7 +60,7 @@ macro_rules! features {
                 own: flag!($owner, $($member).+),
                 in_version: features!(@option $(flag!($version, $same))?),
             };)*
-            pub const ALL: &[Self] = &[$(Self::$constant),*];
+            pub const ALL: &[Self] = &[$(Self::$constant,)* Self::FMA_16, Self::FMA_32, Self::FMA_64];
         }
     };
     (@option) => { None };
@@ -77,6 +77,10 @@ features! {
         in PhysicalDeviceVulkan12Features.storage_buffer8_bit_access;
     INT8 = "shaderInt8", PhysicalDeviceShaderFloat16Int8Features.shader_int8,
         in PhysicalDeviceVulkan12Features.shader_int8;
+    FLOAT16 = "shaderFloat16", PhysicalDeviceShaderFloat16Int8Features.shader_float16,
+        in PhysicalDeviceVulkan12Features.shader_float16;
+    DOT_PRODUCTS = "shaderIntegerDotProduct", PhysicalDeviceShaderIntegerDotProductFeatures.shader_integer_dot_product,
+        in PhysicalDeviceVulkan13Features.shader_integer_dot_product, from khr::shader_integer_dot_product::NAME;
     ADDRESSES = "bufferDeviceAddress", PhysicalDeviceBufferDeviceAddressFeatures.buffer_device_address,
         in PhysicalDeviceVulkan12Features.buffer_device_address;
     CHOSEN_ADDRESSES = "bufferDeviceAddressCaptureReplay",
@@ -157,6 +161,17 @@ features! {
 }
 
 impl Feature {
+    pub const FMA_16: Self = Self::fma("shaderFmaFloat16", 0);
+    pub const FMA_32: Self = Self::fma("shaderFmaFloat32", 1);
+    pub const FMA_64: Self = Self::fma("shaderFmaFloat64", 2);
+
+    /// A member of `VkPhysicalDeviceShaderFmaFeaturesKHR`, which is newer than ash.
+    const fn fma(name: &'static str, member: usize) -> Self {
+        let offset = size_of::<vk::BaseInStructure>() + member * size_of::<vk::Bool32>();
+        let own = Flag { s_type: vk::StructureType::from_raw(1_000_579_000), struct_size: 32, offset };
+        Self { name, extension: Some(c"VK_KHR_shader_fma"), own, in_version: None }
+    }
+
     /// Those of [`Self::ALL`] that the device has.
     ///
     /// # Safety

@@ -46,6 +46,7 @@ pub struct VulkanDriver {
     pub families: Vec<vk::QueueFamilyProperties>,
     /// Those that it has, of the ones that the layer knows.
     pub features: Vec<Feature>,
+    pub float_controls: vk::PhysicalDeviceFloatControlsProperties<'static>,
     pub uuid: [u8; 16],
     pub id: vk::DriverId,
     /// It is NVIDIA's own, and not NVK or another driver of the same GPUs.
@@ -60,7 +61,7 @@ pub struct VulkanDriver {
     pub tools: Vec<vk::PhysicalDeviceToolProperties<'static>>,
 }
 
-// SAFETY: the only pointers in it are the tools' `pNext`, which are null.
+// SAFETY: the only pointers in it are the `pNext` of the tools and the float controls, which are null.
 unsafe impl Send for VulkanDriver {}
 // SAFETY: as above.
 unsafe impl Sync for VulkanDriver {}
@@ -128,6 +129,8 @@ impl VulkanDriver {
                 .push_next(&mut id)
                 .push_next(&mut maker)
                 .push_next(&mut descriptors);
+            next.core.get_physical_device_properties2(handle, &mut properties);
+            let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut self.float_controls);
             next.core.get_physical_device_properties2(handle, &mut properties);
             let mut all = vk::PhysicalDeviceFeatures2::default().push_next(&mut features).push_next(&mut launch);
             next.core.get_physical_device_features2(handle, &mut all);

@@ -2,6 +2,7 @@
 //!
 //! An [`Offer`] is what a physical device can have. With the program's [`Wishes`], it gives a device's [`Profile`].
 
+mod arithmetic;
 mod images;
 mod shader;
 mod sides;

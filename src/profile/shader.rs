@@ -117,6 +117,9 @@ impl ShaderSupport {
             capabilities |= capability;
             features.extend(needs);
         }
+        let (arithmetic, needs) = super::arithmetic::of(driver);
+        capabilities |= arithmetic;
+        features.extend(needs);
         let has_arithmetic = subgroups.operations.contains(vk::SubgroupFeatureFlags::ARITHMETIC);
         capabilities.set(Capabilities::SUBGROUP_ARITHMETIC, has_arithmetic);
         let target = Target {
