@@ -11,7 +11,7 @@ use cuvee_client::LAYER_NAME;
 use tempfile::TempDir;
 
 const LAYER_FILE: &str = "libVkLayer_cuvee.so";
-const SOFTCUDA_FILE: &str = "libcuvee_softcuda.so";
+pub const SOFTCUDA_FILE: &str = "libcuvee_softcuda.so";
 
 /// The layer, softcuda and a manifest, in one folder.
 pub struct Installation(TempDir);
@@ -55,7 +55,7 @@ impl Installation {
 }
 
 /// The newest build of a library. `cargo test` leaves it beside this program, and `cargo build` one folder up.
-fn built(file: &str) -> Result<PathBuf> {
+pub fn built(file: &str) -> Result<PathBuf> {
     let program = env::current_exe()?;
     let paths = program.ancestors().skip(1).take(2).filter_map(|folder| Path::join(folder, file).canonicalize().ok());
     let newest = paths.max_by_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok());

@@ -7,9 +7,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
+use cuvee_client::{Instance, InstanceOptions};
 use cuvee_difftest::driver::Driver;
 use cuvee_difftest::recording::{self, Digests};
-use cuvee_difftest::{Answers, Form, Runner, forms};
+use cuvee_difftest::{Answers, Form, Runner, forms, shader};
 
 /// Compares CUDA drivers, instruction by instruction. A SOURCE is a driver library, or a file from `record`.
 #[derive(Parser)]
@@ -41,6 +42,14 @@ enum Command {
     },
     /// Check a source against the committed checksums of NVIDIA's answers
     Replay { source: PathBuf },
+    /// Check the layer's shader route against the same answers. Run it under `cuvee run --route shader`
+    Shader {
+        /// A driver that gives NVIDIA's answers, such as softcuda. It tells which cases of a form differ
+        reference: PathBuf,
+        /// A part of the Vulkan device's name
+        #[arg(long)]
+        device: Option<String>,
+    },
     /// Write all of a driver's answers to standard output
     Record { source: PathBuf },
     /// Print the checksums of a source's answers, for nvidia-digests.txt
@@ -117,6 +126,14 @@ fn main() -> Result<ExitCode> {
         Command::Replay { source } => {
             let (mut source, digests) = (Source::open(&source)?, Digests::committed());
             tally(&forms, |form| digests.check(form, &source.answers(form)?))
+        }
+        Command::Shader { reference, device } => {
+            let adapter = Instance::new(&InstanceOptions::default())?.adapter(device.as_deref())?;
+            let report = shader::check(&adapter, Driver::open(&reference)?, &forms)?;
+            write!(out, "{report}")?;
+            let misrounded = shader::misrounded(&adapter)?;
+            writeln!(out, "misrounded quotients, reciprocals and roots, over all significands: {misrounded:?}")?;
+            if report.failures.is_empty() && misrounded == [0; 3] { ExitCode::SUCCESS } else { ExitCode::FAILURE }
         }
         Command::Record { source } => {
             let mut source = Source::open(&source)?;

@@ -18,6 +18,16 @@ pub struct Verdict {
 impl Form {
     /// Compares two drivers' answers. For an approximate form, each must be within the bounds.
     pub fn compare(&self, expected: &Answers, actual: &Answers) -> Verdict {
+        self.compare_excusing(expected, actual, |_, _| false)
+    }
+
+    /// `excuses` is asked about each wrong case, with the answer that was expected.
+    pub(crate) fn compare_excusing(
+        &self,
+        expected: &Answers,
+        actual: &Answers,
+        mut excuses: impl FnMut(&Case, [u64; 2]) -> bool,
+    ) -> Verdict {
         let mut verdict = Verdict::default();
         let cases = self.cases();
         let mut products = None;
@@ -44,6 +54,9 @@ impl Form {
                 )),
             };
             verdict.compared += 1;
+            if problem.is_some() && excuses(case, expected) {
+                continue;
+            }
             verdict
                 .mismatches
                 .extend(problem.map(|problem| format!("#{index} ({}): {problem}", hex(case, self.inputs.len()))));

@@ -1,4 +1,4 @@
-//! Compares two CUDA drivers, instruction by instruction.
+//! Compares two CUDA drivers, or the layer's shader route with NVIDIA's driver, instruction by instruction.
 //!
 //! A [`Form`] is one way to write one instruction. It becomes a kernel in which each thread applies the instruction to
 //! its own operands: edge values first, then seeded random ones. `examples/difftest.rs` is the command line.
@@ -15,6 +15,7 @@ mod forms;
 mod operands;
 mod product;
 pub mod recording;
+pub mod shader;
 
 pub use compare::Verdict;
 pub use form::{Answers, CASES, Form, Runner};
