@@ -39,7 +39,7 @@ unsafe extern "system" fn redirect(buffer: vk::CommandBuffer, slot: usize) -> De
     let destination = unsafe {
         with_recording(buffer, |recording| {
             let name = NAMES.read()[slot].clone();
-            recording.forbid_cuts(format!("{}, which is newer than this Cuvee", name.to_string_lossy()));
+            recording.note_newer_command(&name.to_string_lossy());
             let piece = recording.current_piece().handle();
             Some(Destination { piece, command: recording.next().find(&name)? })
         })

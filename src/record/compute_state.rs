@@ -3,6 +3,8 @@
 //! A device with shaders keeps this in every recording, since its first kernel may be made at any time. So it is as
 //! little as can be: commands that only concern drawing are not copied.
 
+use std::fmt::Display;
+
 use ash::vk;
 use cuvee_ffi::commands::Command;
 
@@ -77,8 +79,8 @@ pub struct ComputeState {
     descriptors: StateLog,
     /// A kept command binds descriptors for drawing too. Its replay must be followed by that of later ones which do.
     keeps_other_descriptors: bool,
-    /// The tag of a struct that a kept command should have, and that could not be copied.
-    unknown: Option<vk::StructureType>,
+    /// Names something that has set state which could not be kept.
+    unknown: Option<String>,
     pub clobbered: Clobbered,
 }
 
@@ -107,7 +109,14 @@ impl ComputeState {
                 if is_kept { self.descriptors.add(keys, keep) } else { None }
             }
         };
-        self.unknown = self.unknown.or(unknown);
+        if let Some(tag) = unknown {
+            self.note_unknown(format_args!("the struct {}", tag.as_raw()));
+        }
+    }
+
+    #[cold]
+    pub fn note_unknown(&mut self, what: impl Display) {
+        self.unknown.get_or_insert_with(|| what.to_string());
     }
 
     pub fn forget(&mut self, command: Command) {
@@ -115,8 +124,8 @@ impl ComputeState {
     }
 
     #[inline]
-    pub fn unknown(&self) -> Option<vk::StructureType> {
-        self.unknown
+    pub fn unknown(&self) -> Option<&str> {
+        self.unknown.as_deref()
     }
 
     /// Sets again what has been clobbered.

@@ -79,9 +79,8 @@ impl Recording {
             return Err(Error::refused(format_args!("it runs as a compute shader, but {obstacle}")));
         }
         if let Some(unknown) = dispatches.state.unknown() {
-            let tag = unknown.as_raw();
             return Err(Error::refused(format_args!(
-                "it would overwrite state that was set with the struct {tag}, which is newer than this Cuvee"
+                "it would overwrite state that was set with {unknown}, which is newer than this Cuvee"
             )));
         }
         let prepared = dispatches.dispatcher.prepare(kernel.as_shader()?, &geometry, arguments)?;
@@ -148,6 +147,14 @@ impl Recording {
         dispatches.dispatcher.forget_bindings();
         if std::mem::take(&mut dispatches.has_lifted_scopes) {
             self.scopes.restore_after_dispatches(piece, &mut self.result.query_events);
+        }
+    }
+
+    /// Takes a command that Cuvee does not know. Only its name tells whether a dispatch could undo it.
+    pub fn note_newer_command(&mut self, name: &str) {
+        self.forbid_cuts(format!("{name}, which is newer than this Cuvee"));
+        if name.starts_with("vkCmdBind") || name.starts_with("vkCmdPush") || name.contains("Descriptor") {
+            self.dispatches.iter_mut().for_each(|dispatches| dispatches.state.note_unknown(name));
         }
     }
 

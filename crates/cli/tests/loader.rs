@@ -1,13 +1,15 @@
 //! The tool with the real layer, through the Vulkan loader, on lavapipe and softcuda.
 
+#[path = "support/picture.rs"]
+mod picture;
 mod support;
 
 use std::fs;
-use std::io::Cursor;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use libtest_mimic::{Arguments, Trial};
+use picture::expect_documented_picture;
 use serde_json::Value;
 use support::{LIBRARIES, Sandbox, TOOL, fails, succeeds};
 
@@ -58,27 +60,9 @@ fn json(command: &mut Command) -> Value {
     serde_json::from_str(&succeeds(command)).unwrap()
 }
 
-/// The mean of each colour in each cell of a 16 by 8 grid.
-fn thumbnail(png: &[u8]) -> Vec<f64> {
-    let mut reader = png::Decoder::new(Cursor::new(png)).read_info().unwrap();
-    let mut bytes = vec![0; reader.output_buffer_size().unwrap()];
-    let width = reader.next_frame(&mut bytes).unwrap().width as usize;
-    let side = width / 16;
-    let mut means = vec![0.0; 16 * 8 * 3];
-    for (index, &byte) in bytes.iter().enumerate() {
-        let (x, y) = (index / 3 % width, index / 3 / width);
-        means[(y / side * 16 + x / side) * 3 + index % 3] += f64::from(byte) / (side * side) as f64;
-    }
-    means
-}
-
-/// The demo checks its hits against the CPU itself. This adds that the shaders made a picture of them.
 fn the_demo_draws_the_documented_picture(sandbox: &Sandbox) {
     succeeds(&mut sandbox.cuvee(&["demo", "--route=soft", "--device=llvmpipe", "--width=320"]));
-    let drawn = thumbnail(&fs::read(sandbox.path("cuvee-demo.png")).unwrap());
-    let documented = thumbnail(include_bytes!("../../../docs/demo.png"));
-    let worst = drawn.iter().zip(documented).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
-    assert!(worst < 5.0, "a cell is off by {worst} of 255");
+    expect_documented_picture(sandbox);
 }
 
 fn info_shows_the_route_or_why_there_is_none(sandbox: &Sandbox) {

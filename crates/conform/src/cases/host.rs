@@ -32,6 +32,7 @@ pub const CASES: &[Case] = &[
     .invalid(),
     case!(wrong_setting_is_named, Layer, "A wrong value is named, with the right ones.")
         .environment(&[("CUVEE_SUBGROUP", "wavefront"), ("CUVEE_LOG", "warn")]),
+    case!(shaders_need_no_cuda, Cuda, "On the shader route, kernels run with neither libcuda nor softcuda loaded."),
     case!(no_context_is_left_current, Cuda, "A thread with no CUDA context has none after any call."),
     case!(
         programs_own_context_is_left_alone,
@@ -77,7 +78,7 @@ fn incomplete_cuda_leaves_vulkan_working(cx: &Context) -> Result<()> {
 fn failing_cuda_leaves_vulkan_working(cx: &Context) -> Result<()> {
     // With no libcuda at all this would only repeat the first case.
     require(
-        cx.target != Target::Soft && std::env::var_os("CUVEE_CUDA_LIBRARY").is_none(),
+        !matches!(cx.target, Target::Soft | Target::Shader) && std::env::var_os("CUVEE_CUDA_LIBRARY").is_none(),
         "it needs NVIDIA's libcuda",
     )?;
     expect_no_route(cx, "cuInit|no_device|no device")
@@ -94,6 +95,14 @@ fn wrong_setting_is_named(cx: &Context) -> Result<()> {
     ensure!(printed.lines().any(is_named), "the layer printed {printed:?}");
     cx.take_messages();
     Ok(())
+}
+
+fn shaders_need_no_cuda(cx: &Context) -> Result<()> {
+    require(cx.target == Target::Shader, "it is about the shader route")?;
+    let rig = cx.rig()?;
+    rig.expect_working()?;
+    let loaded = process::loaded_library("libcuda.")?.or(process::loaded_library("softcuda")?);
+    expect_eq("the CUDA library", loaded, None)
 }
 
 /// Checks that `cuda` looks the same after each kind of call in a device's life.

@@ -127,6 +127,11 @@ fn launch_after_a_newer_command_is_refused(cx: &Context) -> Result<()> {
         commands.barrier();
         rig.sandwich(commands, &cells, 1);
     });
+    // A dispatch needs no cut, and overwrites only what is bound or pushed.
+    if cx.target == Target::Shader {
+        rig.queue().execute(&attempt?)?;
+        return expect_same("cells", &cells.read()?, &stepped(12_345_678, CELLS as usize, 1..=3));
+    }
     let Err(refusal) = cx.unless_refused(attempt, &[NEWER_COMMAND.to_str()?]) else {
         anyhow::bail!("the buffer was cut after a command whose state is not known");
     };

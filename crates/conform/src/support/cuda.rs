@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use libloading::Library;
 
 use super::process::loaded_library;
+use super::require;
 use crate::Target;
 
 pub type CudaContext = *mut c_void;
@@ -30,6 +31,7 @@ fn check(name: &str, result: c_int) -> Result<()> {
 impl Cuda {
     /// The layer must have enumerated its devices.
     pub fn open(target: Target) -> Result<Self> {
+        require(target != Target::Shader, "the shader route loads no CUDA library")?;
         // `CUVEE_CUDA_LIBRARY` can put softcuda on the `cuda` route too.
         let nvidia = loaded_library("libcuda.")?.filter(|_| target != Target::Soft);
         let path = nvidia.or(loaded_library("softcuda")?).context("no CUDA library is loaded")?;
