@@ -148,7 +148,7 @@ impl Physical {
     fn is_served(&self) -> bool {
         let is_expected = || match self.driver().is_cpu() {
             true => self.settings.route == Route::Auto && cuda::has_softcuda(),
-            false => self.has_native_side(),
+            false => profile::sides_for(self.driver(), self.settings.route).contains(Side::Native),
         };
         let is_open = self.service.get().is_none() && self.settings.cuda_library.is_none();
         (is_open && self.check_without_cuda().is_ok() && is_expected()) || self.service().is_ok()

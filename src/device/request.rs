@@ -50,7 +50,8 @@ impl<'a> DeviceRequest<'a> {
     /// `None` when the layer has no part in this device. Whatever the driver has by itself then keeps working.
     pub fn profile<'p>(&self, physical: &'p Physical) -> Result<Option<(Profile, &'p Service)>> {
         let (driver, wishes) = (physical.driver(), self.wishes());
-        if wishes.apis.is_empty() && (!wishes.image_handles || driver.launch_apis.contains(&Api::Nvx)) {
+        let has_own_handles = driver.launch_apis.contains(&Api::Nvx) || driver.takes_only_cubins();
+        if wishes.apis.is_empty() && (!wishes.image_handles || has_own_handles) {
             return Ok(None);
         }
         let is_group =

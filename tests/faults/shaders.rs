@@ -10,7 +10,7 @@ use cuvee_client::{Adapter, Api, Commands, DeviceOptions, InstanceOptions, Route
 use parking_lot::Mutex;
 
 use crate::fake::{self, COPIES, IMAGES, Machine, in_band_launches, journal, vulkan};
-use crate::rig::{self, Cells, Cuvee, ONE_THREAD, Rig, calls_among, expect_refusal};
+use crate::rig::{self, Cells, Chained, Cuvee, ONE_THREAD, Rig, calls_among, expect_refusal};
 
 crate::tests! {
     auto_takes_shaders_on_another_vendors_gpu: Machine::RADEON.validated(),
@@ -22,6 +22,7 @@ crate::tests! {
     a_program_that_never_launches_sends_down_the_same_calls: Machine::RADEON.newest(),
     a_run_binds_once_and_state_comes_back_once: Machine::RADEON.newest(),
     barriers_that_lack_the_compute_stage_get_the_layers_beside_them: Machine::RADEON.newest(),
+    heap_state_comes_back_unless_the_program_has_left_heaps: Machine::RADEON.newest(),
     a_wide_grid_is_dispatched_in_block_order: Machine::RADEON.validated(),
     a_pipeline_is_made_once_for_each_shape_on_a_thread_of_its_own: Machine::RADEON.newest(),
     a_recording_outlives_its_function: Machine::RADEON.validated(),
@@ -178,6 +179,37 @@ fn barriers_that_lack_the_compute_stage_get_the_layers_beside_them() -> Result<(
     })?;
     let expected = "transfer>transfer all>compute BindPipeline PushConstants Dispatch PushConstants Dispatch \
         compute>compute PushConstants Dispatch compute>all transfer>transfer PushConstants Dispatch compute>all";
+    ensure!(sent == expected, "it sent {sent}");
+    Ok(())
+}
+
+fn heap_state_comes_back_unless_the_program_has_left_heaps() -> Result<()> {
+    /// `VkPushDataInfoEXT`, which is newer than ash: a tag, a chain, an offset, and the bytes.
+    #[repr(C)]
+    struct PushData(i32, usize, u32, *const u32, usize);
+    let (adapter, name) = (rig::adapter()?, c"VK_EXT_descriptor_heap");
+    rig::require_extension(&adapter, name)?;
+    let mut feature = Chained::new(1_000_135_009, vk::TRUE);
+    let rig = Rig::of(adapter.open_with(&DeviceOptions::new(Api::Nv).extension(name), &mut [&mut feature])?)?;
+    let shader = rig.device.compute_pipeline(SHADER, &[])?;
+    // SAFETY: the type is that of vk.xml.
+    let push: unsafe extern "system" fn(vk::CommandBuffer, &PushData) =
+        unsafe { rig::command(&rig.device, c"vkCmdPushDataEXT") }?;
+    let launch_and_fill = |commands: &Commands| {
+        commands.launch(&rig.copy, ONE_THREAD, &rig.cells.arguments(0));
+        commands.fill(&rig.cells.0, 0);
+    };
+    let sent = sent_down(&rig, |commands| {
+        commands.push(&shader, 4, &1u32);
+        // SAFETY: the buffer is recording, and the data is one live word.
+        unsafe { push(commands.handle(), &PushData(1_000_135_004, 0, 0, &7, 4)) };
+        launch_and_fill(commands);
+        commands.push(&shader, 4, &1u32);
+        launch_and_fill(commands);
+    })?;
+    let run = "all>compute BindPipeline PushConstants Dispatch compute>all";
+    let expected =
+        format!("PushConstants PushDataEXT {run} PushDataEXT FillBuffer PushConstants {run} PushConstants FillBuffer");
     ensure!(sent == expected, "it sent {sent}");
     Ok(())
 }
