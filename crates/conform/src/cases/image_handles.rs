@@ -126,6 +126,9 @@ fn address_is_given(cx: &Context) -> Result<()> {
     };
     if let Err(code) = span(vk::MemoryAllocateFlags::empty())? {
         cx.note(format!("other memory gives {code:?}"));
+        if !cx.has_drivers_handles() {
+            cx.expect_message(&["has no address"])?;
+        }
     }
     let span = span(vk::MemoryAllocateFlags::DEVICE_ADDRESS)?.context("vkGetImageViewAddressNVX")?;
     ensure!(span.device_address != 0 && span.size >= 37 * 23 * 4, "the span is {span:x?}");
