@@ -1,6 +1,6 @@
 //! A kernel that is known to translate, and its shader for each shape of block.
 
-use cuvee_ssa::{FlatKernel, Function, passes};
+use cuvee_ssa::{FlatKernel, Function, Op, passes};
 
 use crate::structure::{self, Structure};
 use crate::threads::{self, Invocation};
@@ -104,6 +104,7 @@ impl Kernel {
         passes::simplify(&mut function);
         let mut interface = lower::place_arguments(&mut function, target);
         interface.needs_subgroups = layout.has_warps;
+        interface.uses_images = graph::instructions(&function).any(|inst| inst.op == Op::ImageTableLength);
         passes::close_loops(&mut function);
         self.check("lay_out", &function)?;
 

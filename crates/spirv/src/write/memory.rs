@@ -27,6 +27,11 @@ pub struct State {
 }
 
 impl State {
+    /// Whether a barrier may follow a store to an image.
+    pub fn orders_images(&self) -> bool {
+        self.at_barriers.contains(MemorySemantics::IMAGE_MEMORY)
+    }
+
     pub fn new(function: &Function) -> Self {
         let is_barrier = |inst: &InstData| {
             matches!(inst.op, ssa::Op::Intrinsic(number)
@@ -36,8 +41,7 @@ impl State {
             ssa::Op::Store(access, _) | ssa::Op::Atomic(_, access, _) => access.space == Space::Global,
             _ => false,
         };
-        let writes_image =
-            |inst: &InstData| matches!(inst.op, ssa::Op::Image(ptx::ImageOp::Store(_) | ptx::ImageOp::Reduce(..), _));
+        let writes_image = |inst: &InstData| matches!(inst.op, ssa::Op::BoundImage(bound) if bound.access.writes());
         let orders = |inst: &InstData| match inst.op {
             ssa::Op::Load(access, _) | ssa::Op::Store(access, _) | ssa::Op::Atomic(_, access, _) => {
                 acquires(access.ordering) || releases(access.ordering)

@@ -6,6 +6,7 @@
 mod arithmetic;
 mod control;
 mod float;
+mod image;
 mod inputs;
 mod memory;
 mod subgroup;
@@ -42,6 +43,7 @@ struct Writer<'w> {
     types: types::Types,
     memory: memory::State,
     inputs: inputs::State,
+    images: image::State,
     /// The global variables, which the entry point lists.
     globals: Vec<Word>,
     /// The function's variables, which its first block declares.
@@ -77,6 +79,7 @@ pub fn write(
         types: types::Types::default(),
         memory: memory::State::new(function),
         inputs: inputs::State::default(),
+        images: image::State::default(),
         globals: Vec::new(),
         locals: Vec::new(),
         capabilities: FxHashSet::default(),
@@ -122,6 +125,9 @@ impl Writer<'_> {
             Op::Store(access, ty) => self.store(access, ty, inst),
             Op::Atomic(op, access, ty) => self.atomic(op, access, ty, inst),
             Op::Fence(ordering, scope) => self.fence(ordering, scope),
+            Op::BoundImage(bound) => self.bound_image(bound, inst),
+            Op::ImageTable => self.image_table_word(inst),
+            Op::ImageTableLength => self.image_table_length(inst),
             Op::Special(Special::Clock(_)) => self.clock(inst),
             Op::Special(special) => self.special(special, inst),
             Op::Argument(offset, ty) => self.pushed(offset, ty.bytes(), inst.results[0]),

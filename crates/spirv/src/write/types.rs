@@ -15,6 +15,8 @@ pub enum Scalar {
     U16,
     F16,
     U32,
+    /// Only images tell it from `U32`.
+    I32,
     U64,
     F32,
     F64,
@@ -37,7 +39,7 @@ impl Scalar {
         match self {
             Self::Bool | Self::U8 => 1,
             Self::U16 | Self::F16 => 2,
-            Self::U32 | Self::F32 => 4,
+            Self::U32 | Self::I32 | Self::F32 => 4,
             Self::U64 | Self::F64 => 8,
         }
     }
@@ -90,7 +92,7 @@ impl Writer<'_> {
             Ty::Id(id) => return id,
             Ty::Scalar(Scalar::Bool) => (Op::TypeBool, Vec::new()),
             Ty::Scalar(scalar @ (Scalar::F16 | Scalar::F32 | Scalar::F64)) => (Op::TypeFloat, vec![bits(scalar)]),
-            Ty::Scalar(scalar) => (Op::TypeInt, vec![bits(scalar), Operand::LiteralBit32(0)]),
+            Ty::Scalar(scalar) => (Op::TypeInt, vec![bits(scalar), u32::from(scalar == Scalar::I32).into()]),
             Ty::Vector(scalar, count) => (Op::TypeVector, vec![Operand::IdRef(self.ty(scalar)), count.into()]),
             Ty::Pointer(class, to) => (Op::TypePointer, vec![class.into(), Operand::IdRef(to)]),
         };

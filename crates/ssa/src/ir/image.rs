@@ -38,6 +38,10 @@ impl TexelAccess {
         matches!(self, Self::Sample | Self::SampleByGradient | Self::Gather(_))
     }
 
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::Reduce(_))
+    }
+
     pub fn is_of_surface(self) -> bool {
         matches!(self, Self::Read | Self::Write | Self::Reduce(_))
     }

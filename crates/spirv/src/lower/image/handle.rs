@@ -83,7 +83,7 @@ impl<'b, 'f> Handle<'b, 'f> {
     /// `arguments` are those after the view's slot.
     pub fn access_as(&self, access: TexelAccess, number: TexelNumber, arguments: &[Value]) -> Values {
         let op = Op::BoundImage(BoundImage { access, geometry: self.geometry, number, is_uniform: self.is_uniform });
-        let results = if matches!(access, TexelAccess::Write | TexelAccess::Reduce(_)) { 0 } else { 4 };
+        let results = if access.writes() { 0 } else { 4 };
         self.b.emit(op, &[&[self.view_slot], arguments].concat(), &[Width::B32; 4][..results])
     }
 }
