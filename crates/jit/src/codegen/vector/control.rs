@@ -204,7 +204,8 @@ impl<'a> Group<'_, 'a> {
 
     /// The code generator puts off what is pure until it is used, and repeats it on each path that uses it. With many
     /// ways to one block, that would grow as their square. A store makes it compute the values at once.
-    fn compute_here(&mut self, values: &[Value]) {
+    /// Returns where they are.
+    pub fn compute_here(&mut self, values: &[Value]) -> Value {
         let slot = self.e.builder.create_sized_stack_slot(StackSlotData::new(
             StackSlotKind::ExplicitSlot,
             16 * values.len() as u32,
@@ -212,6 +213,7 @@ impl<'a> Group<'_, 'a> {
         ));
         let start = self.e.ins().stack_addr(I64, slot, 0);
         self.store_parts(values, MemFlagsData::trusted(), start, 0);
+        start
     }
 
     /// Has the lanes of each mask wait at the end of its edge, with any that are there already.

@@ -12,6 +12,7 @@ use cranelift_codegen::ir::types::{I8X16, I64};
 use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cuvee_ptx::ir::AtomicOp;
 use cuvee_ptx::{Space, Type};
+use cuvee_ssa::analysis::Shape;
 use cuvee_ssa::{self as ssa, Binary, Inst, InstData, Op, Unary, Width};
 
 use super::Group;
@@ -114,6 +115,14 @@ impl Group<'_, '_> {
         let results: Vec<_> = batch.insts.iter().flat_map(|&it| function.insts[it].results.iter().copied()).collect();
         let [slow, next] = std::array::from_fn(|_| self.e.builder.create_block());
         let merged = results.iter().map(|&result| self.add_part_parameters(next, result)).collect();
+        if self.lockstep.shape(batch.address) == Shape::Varying
+            && let Some(address) = self.indexed(batch)
+        {
+            let scattered = self.e.builder.create_block();
+            let values = self.read_shared(batch, site, address, [scattered, slow]);
+            self.jump_with_parts(next, &values.concat());
+            self.e.continue_in(scattered);
+        }
         let places = self.global_places(batch, site, slow);
         let values = self.read_batch(&places, batch);
         self.jump_with_parts(next, &values.concat());
@@ -167,8 +176,10 @@ impl Group<'_, '_> {
     /// Where each lane's span starts, and whether all of them are allowed.
     fn places(&mut self, batch: &Batch, site: Site, stride: Option<i64>) -> (Places, Value) {
         let Some(stride) = stride else {
-            let indexed = if is_window(site.space) { None } else { self.indexed_places(batch, site) };
-            return indexed.unwrap_or_else(|| self.scattered_places(batch, site));
+            return match self.indexed(batch) {
+                Some(address) => self.indexed_places(batch, site, address),
+                None => self.scattered_places(batch, site),
+            };
         };
         let (bytes, reach) = (i64::from(batch.bytes), stride * (LANES as i64 - 1));
         let first = self.first(batch.address);

@@ -26,6 +26,7 @@ use rustc_hash::FxHashMap;
 pub use control::body;
 pub use warp::warp_run;
 
+use self::indexed::Leader;
 use self::lanes::Lanes;
 use self::transfer::Places;
 use super::Emitter;
@@ -47,12 +48,14 @@ struct Group<'g, 'a> {
     /// The places of the accesses in windows that have been checked, and where. The key is the address, the space, the
     /// size and the offset.
     checked: FxHashMap<(ssa::Value, Space, u32, i64), (ssa::Block, Places)>,
+    /// For each index that a block has used.
+    leaders: FxHashMap<(ssa::Block, ssa::Value), Leader>,
 }
 
 impl<'g, 'a> Group<'g, 'a> {
     fn new(e: &'g mut Emitter<'a>, lockstep: &'a Lockstep, mask: Value) -> Self {
-        let (values, checked) = Default::default();
-        Self { function: e.function, e, lockstep, values, mask, block: ssa::Function::ENTRY, checked }
+        let (values, checked, leaders) = Default::default();
+        Self { function: e.function, e, lockstep, values, mask, block: ssa::Function::ENTRY, checked, leaders }
     }
 
     /// Any instruction but a load or a store.
