@@ -10,6 +10,8 @@ use crate::{MAX_BLOCK_THREADS, MAX_SHARED_BYTES};
 
 /// The length of an array with an element for each thread. The padding spreads such arrays over the cache's sets.
 pub const PADDED_THREADS: usize = MAX_BLOCK_THREADS as usize + 80;
+/// The first of a group's worth of elements in that padding, which vector code uses as scratch.
+pub const SPARE_GROUP: usize = MAX_BLOCK_THREADS as usize;
 
 /// The cache entries for each size of access. Instructions take them in turn.
 pub const CACHE_WAYS: usize = 64;

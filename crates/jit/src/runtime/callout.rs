@@ -11,7 +11,7 @@ use cuvee_ssa::{Arithmetic, Width};
 
 use super::services::{Caller, Failure, Service};
 use super::threads::bits;
-use super::{Accesses, Arena, Cause};
+use super::{Accesses, Arena, Cause, PADDED_THREADS, SPARE_GROUP};
 use crate::FaultKind;
 
 /// The threads in a group.
@@ -55,6 +55,8 @@ pub enum Task {
     Evaluate(Arithmetic),
     Image(ImageOp),
     Service(Service),
+    /// Gives a group's running lanes the [spare elements](SPARE_GROUP) of these cells.
+    CopyLanes(Vec<(usize, Width)>),
 }
 
 /// Runs a callout for the threads from `first_thread` on that have a bit in `lanes`. It records the first fault.
@@ -62,8 +64,22 @@ pub enum Task {
 /// # Safety
 /// Only generated code may call it, with its own arena and one of its own callouts.
 pub unsafe extern "C" fn call(arena: *mut Arena, callout: *const Callout, first_thread: usize, lanes: u64) {
-    // SAFETY: both follow from this function's contract, as the code keeps its callouts for as long as it lives.
-    let (mut caller, callout) = unsafe { (Caller::new(arena, first_thread), &*callout) };
+    // SAFETY: this follows from the function's contract, as the code keeps its callouts for as long as it lives.
+    let callout = unsafe { &*callout };
+    if let Task::CopyLanes(cells) = &callout.task {
+        for &(cell, width) in cells {
+            // SAFETY: the code names cells of its own arena, which have an element for each thread and the spare ones.
+            unsafe {
+                match width {
+                    Width::B64 => copy_lanes::<u64>(arena.byte_add(cell).cast(), first_thread, lanes),
+                    _ => copy_lanes::<u32>(arena.byte_add(cell).cast(), first_thread, lanes),
+                }
+            }
+        }
+        return;
+    }
+    // SAFETY: the arena is that of the code, which does not run meanwhile.
+    let mut caller = unsafe { Caller::new(arena, first_thread) };
     caller.line = callout.line;
     let outcome = catch_unwind(AssertUnwindSafe(|| callout.run(&mut caller, lanes as u32)));
     if let Err(failure) =
@@ -71,6 +87,14 @@ pub unsafe extern "C" fn call(arena: *mut Arena, callout: *const Callout, first_
     {
         caller.fail(failure);
     }
+}
+
+/// # Safety
+/// `cell` must point to a cell of `T`, which nothing else uses meanwhile.
+unsafe fn copy_lanes<T: Copy>(cell: *mut [T; PADDED_THREADS], first_thread: usize, lanes: u64) {
+    // SAFETY: that is this function's contract.
+    let cell = unsafe { &mut *cell };
+    bits(lanes as u32).for_each(|lane| cell[first_thread + lane] = cell[SPARE_GROUP + lane]);
 }
 
 impl Callout {
@@ -93,7 +117,7 @@ impl Callout {
                 Task::Evaluate(ref arithmetic) => words[0] = evaluate(arithmetic, [words[0], words[1], words[2]]),
                 Task::Image(op) => caller.use_image(op, &mut words[..self.arguments.len().max(self.results.len())])?,
                 Task::Service(service) => words[0] = service(caller, &words)?,
-                Task::Access(_) => {}
+                Task::Access(_) | Task::CopyLanes(_) => {}
             }
             for ((row, &width), word) in caller.arena.rows[FIRST_RESULT_ROW..].iter_mut().zip(&self.results).zip(words)
             {

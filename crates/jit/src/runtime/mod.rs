@@ -15,7 +15,7 @@ mod warp;
 use std::sync::Arc;
 
 pub use access::{Accesses, Member, Site};
-pub use arena::{Arena, CACHE_WAYS, CacheEntry, PADDED_THREADS, WORD_CELL_BYTES};
+pub use arena::{Arena, CACHE_WAYS, CacheEntry, PADDED_THREADS, SPARE_GROUP, WORD_CELL_BYTES};
 pub use block::{Block, Run};
 pub use callout::{Callout, FIRST_RESULT_ROW, LANES, Row, Task};
 pub use explain::Cause;

@@ -1,11 +1,17 @@
 //! A group's reads and writes of the cells in which values pass from one region to the next.
 
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
 use cuvee_ssa::{self as ssa, Op};
 
 use super::Group;
-use super::lanes::Lanes;
+use super::lanes::{ALL_LANES, Lanes};
 use crate::codegen::scalar::Values;
+use crate::runtime::{SPARE_GROUP, Task};
+
+/// For more cells than this, a group that lacks some lanes has the runtime copy the others.
+const MAX_INLINE_COPIES: usize = 6;
 
 impl Group<'_, '_> {
     pub fn elements(&mut self, value: ssa::Value) -> Value {
@@ -52,14 +58,35 @@ impl Group<'_, '_> {
         Some(self.e.ins().bxor(wanted, running))
     }
 
-    /// The lanes that are not running may be at another point, with values of their own in the same cells.
+    /// The lanes that are not running may be at another point, with values of their own in the same cells. So a group
+    /// that lacks some writes to the cells' spare elements, and then copies its own lanes from there. With other stores
+    /// for such a group, the code generator would repeat all the arithmetic that leads to them.
     pub fn write_cells(&mut self, outputs: &[(u64, ssa::Value)]) {
-        self.by_fullness(|this, is_full| {
+        let (flags, own, spare) = (MemFlagsData::trusted(), self.e.thread, self.e.constant(I64, SPARE_GROUP as u64));
+        let is_full = self.e.compare_with(IntCC::Equal, self.mask, ALL_LANES);
+        self.e.thread = self.e.ins().select(is_full, own, spare);
+        for &(cell, value) in outputs {
+            let (parts, elements) = (self.parts(value), self.elements(value));
+            self.store_parts(&parts, flags, elements, cell as i32);
+        }
+        self.e.thread = own;
+
+        let [partial, next] = std::array::from_fn(|_| self.e.builder.create_block());
+        self.e.ins().brif(is_full, next, &[], partial, &[]);
+        self.e.continue_aside(partial);
+        if outputs.len() > MAX_INLINE_COPIES {
+            let cells = outputs.iter().map(|&(cell, value)| (cell as usize, self.function.width(value))).collect();
+            let callout = self.e.callout(Task::CopyLanes(cells), Vec::new(), Vec::new());
+            self.e.call_runtime(callout, self.mask);
+        } else {
             for &(cell, value) in outputs {
-                let (parts, elements) = (this.parts(value), this.elements(value));
-                let store = if is_full { Self::store_parts } else { Self::store_running };
-                store(this, &parts, MemFlagsData::trusted(), elements, cell as i32);
+                let offset = cell as usize + SPARE_GROUP * self.function.width(value).bits() as usize / 8;
+                let (parts, elements) =
+                    (self.load_parts(value, flags, self.e.arena, offset as i32), self.elements(value));
+                self.store_running(&parts, flags, elements, cell as i32);
             }
-        });
+        }
+        self.e.jump(next, &[]);
+        self.e.continue_in(next);
     }
 }

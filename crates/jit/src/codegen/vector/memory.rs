@@ -87,7 +87,7 @@ impl Group<'_, '_> {
         if self.e.unit.bounds_checks && !self.e.is_known_valid(batch) {
             let [slow, next] = std::array::from_fn(|_| self.e.builder.create_block());
             self.e.ins().brif(is_allowed, next, &[], slow, &[]);
-            self.leave_to_runtime(slow, batch, site, &[]);
+            self.leave_to_runtime(slow, batch, site);
             self.e.jump(next, &[]);
             self.e.continue_in(next);
         }
@@ -126,7 +126,7 @@ impl Group<'_, '_> {
         let places = self.global_places(batch, site, slow);
         let values = self.read_batch(&places, batch);
         self.jump_with_parts(next, &values.concat());
-        self.leave_to_runtime(slow, batch, site, &[]);
+        self.leave_to_runtime(slow, batch, site);
         let values = self.result_rows(&results);
         self.jump_with_parts(next, &values.concat());
         self.e.continue_in(next);
@@ -136,25 +136,27 @@ impl Group<'_, '_> {
     fn store(&mut self, batch: &Batch, ty: Type, inst: &InstData) {
         let site = self.e.site(batch.space, batch.bytes);
         let [slow, next] = std::array::from_fn(|_| self.e.builder.create_block());
+        // Only the runtime reads these. But this way they are computed once, and not on each of the three paths.
+        for (row, &value) in (1..).zip(&inst.arguments[1..]) {
+            let parts = self.parts(value);
+            self.e.set_row(row, &parts);
+        }
         let places = self.global_places(batch, site, slow);
         self.write(&places, ty, &inst.arguments[1..], false);
         self.e.jump(next, &[]);
-        self.leave_to_runtime(slow, batch, site, &inst.arguments[1..]);
+        self.leave_to_runtime(slow, batch, site);
         self.e.jump(next, &[]);
         self.e.continue_in(next);
     }
 
-    fn leave_to_runtime(&mut self, slow: Block, batch: &Batch, site: Site, stored: &[ssa::Value]) {
+    /// What a store writes must be in the rows after the first.
+    fn leave_to_runtime(&mut self, slow: Block, batch: &Batch, site: Site) {
         self.e.continue_aside(slow);
         let shape = self.lockstep.shape(batch.address);
         let stride = shape.stride().filter(|_| shape.is_certain());
         let addresses =
             if stride.is_some() { Values::from_elem(self.first(batch.address), 1) } else { self.parts(batch.address) };
         self.e.set_row(0, &addresses);
-        for (row, &value) in (1..).zip(stored) {
-            let parts = self.parts(value);
-            self.e.set_row(row, &parts);
-        }
         let accesses = self.e.accesses(site, batch.members.clone(), stride, !is_window(batch.space));
         let callout = self.e.callout(Task::Access(accesses), Vec::new(), Vec::new());
         self.e.call_runtime(callout, self.mask);

@@ -32,6 +32,7 @@ use self::transfer::Places;
 use super::Emitter;
 use super::batches::Batch;
 use super::callouts::task_for;
+use super::region::block_arguments;
 use super::scalar::Values;
 use super::values::integer_type;
 use crate::runtime::{FIRST_RESULT_ROW, LANES, Row, Task};
@@ -255,11 +256,10 @@ impl<'g, 'a> Group<'g, 'a> {
             return self.callout(Task::Evaluate(arithmetic), inst, 2, self.mask).remove(0);
         }
         let (lanes, usual) = (self.running_where(inst.arguments[0]), self.parts(inst.arguments[1]));
-        let [aside, plain, next] = std::array::from_fn(|_| self.e.builder.create_block());
+        let [aside, next] = std::array::from_fn(|_| self.e.builder.create_block());
         let result = self.add_part_parameters(next, inst.results[0]);
-        self.e.ins().brif(lanes, aside, &[], plain, &[]);
-        self.e.continue_in(plain);
-        self.jump_with_parts(next, &usual);
+        let usual: Values = usual.into_iter().map(|part| self.e.cast(part, self.part_type(inst.results[0]))).collect();
+        self.e.ins().brif(lanes, aside, &[], next, &block_arguments(&usual));
         self.e.continue_aside(aside);
         self.e.set_row(FIRST_RESULT_ROW, &usual);
         let rare = self.callout(Task::Evaluate(arithmetic), inst, 2, lanes).remove(0);
