@@ -98,3 +98,29 @@ impl LaneValues {
         Some(results)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::plan::Plan;
+
+    /// The number of steps in each run of a kernel.
+    fn runs(body: &str) -> Vec<usize> {
+        let text = format!(
+            ".version 8.0\n.target sm_80\n.entry k() {{ .reg .b32 x, y; ld.u32 x, [0]; {body} st.u32 [0], x; }}"
+        );
+        let module = cuvee_ptx::lower(&cuvee_ptx::syntax::parse(&text).unwrap()).unwrap();
+        let program = cuvee_ssa::Program::build(&module, &module.kernels[0], Default::default()).unwrap();
+        let plan = Plan::new(program, true).unwrap();
+        (1..=plan.points.len() as u32).filter_map(|point| Some(plan.warp_run(point)?.warp_steps.len())).collect()
+    }
+
+    #[test]
+    fn a_run_ends_at_an_access_at_another_mask_and_at_a_computed_lane() {
+        let step = |by: &str, mask| format!("shfl.sync.down.b32 y, x, {by}, 31, {mask}; add.f32 x, x, y;");
+        let sum = ["16", "8", "4", "2", "1"].map(|by| step(by, -1)).concat();
+        assert_eq!(runs(&sum), [5]);
+        assert_eq!(runs(&format!("{sum} st.u32 [4], x; {sum}")), [5, 5]);
+        assert_eq!(runs(&format!("{sum} {}", step("1", 255))), [5, 1]);
+        assert_eq!(runs(&format!("{sum} {} {sum}", step("x", -1))), [5, 5]);
+    }
+}

@@ -37,6 +37,22 @@ fn only_a_thread_that_makes_an_access_is_blamed_for_it() {
 }
 
 #[test]
+fn an_index_is_checked_whether_or_not_the_lanes_share_it() {
+    // Threads from 21 on have a bad index, or else thread 21 alone does.
+    for (test, bad, sign) in
+        [("ge", 64, "u32"), ("eq", 64, "s32"), ("ge", -1, "s32"), ("eq", -1, "s32"), ("eq", -1, "u32")]
+    {
+        let address =
+            format!("setp.{test}.u32 p0, t, 21; selp.b32 r0, {bad}, 63, p0; mad.wide.{sign} d0, r0, 4, words;");
+        expect(&format!("{address} ld.global.u32 r0, [d0];"), IllegalAddress, 21, "read of 4 bytes");
+        expect(&format!("{address} @p0 ld.global.u32 r0, [d0];"), IllegalAddress, 21, "read of 4 bytes");
+        expect(&format!("{address} st.global.u32 [d0], t;"), IllegalAddress, 21, "write of 4 bytes");
+    }
+    let address = "setp.eq.u32 p0, t, 21; selp.b32 r0, 1, 0, p0; mad.wide.u32 d0, r0, 6, words;";
+    expect(&format!("{address} ld.global.u32 r0, [d0];"), Misaligned, 21, "read of 4 bytes");
+}
+
+#[test]
 fn each_space_has_exact_bounds() {
     expect("ld.global.u32 r0, [own+4];", IllegalAddress, 63, "0 bytes past the end of the nearest allocation (words");
     expect("st.global.u8 [words-1], 0;", IllegalAddress, 0, "1 bytes before");

@@ -118,7 +118,9 @@ impl Writer {
 
     /// Sets `s` to an index below 128.
     fn index(&mut self) -> String {
-        match self.rng.u32(..4) {
+        match self.rng.u32(..5) {
+            // The lanes of some groups have the same one, which no analysis knows.
+            4 => format!("add.u32 s, t, {}; div.u32 s, s, 19;", self.rng.u32(..50)),
             0 => format!("add.u32 s, t, {};", self.rng.u32(..50)),
             1 => format!("add.u32 s, t, {}; max.s32 s, s, 0; min.s32 s, s, 60;", self.constant()),
             2 => "sub.u32 s, 100, t;".to_owned(),
