@@ -87,3 +87,33 @@ fn a_cache_blob_lists_the_kernels_of_its_source() {
     expect_blob(&cuvee_binary::Blob { machine: &[], ..blob }.write(), true, &["no machine code", "weigh parameter"]);
     expect_blob(&blob.write()[..100], false, &["module.cache", "cache blob is cut short"]);
 }
+
+#[test]
+fn what_does_not_translate_to_a_shader_is_named() {
+    expect(&["plain.ptx"], true, &["the shader route can load it saxpy", "translates to a shader"]);
+    let refused =
+        ["the shader route can load it, but cannot run", "cannot run as a shader: line", "`malloc` cannot be"];
+    expect(&["obstacles.ptx"], true, &refused);
+    expect(&["plain.sm_90.cubin"], true, &["the shader route cannot load it: there is no PTX"]);
+}
+
+#[test]
+fn each_shader_gets_a_file_of_its_own_whatever_its_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, out) = (folder.path().join("names.ptx"), folder.path().join("new/folder"));
+    let long = "k".repeat(300);
+    let names = ["ab", "a$b", "$ab", &format!("{long}1"), &format!("{long}2")];
+    let kernels = names.map(|name| format!(".entry {name}() {{ ret; }}\n")).concat();
+    std::fs::write(&file, format!(".version 8.0\n.target sm_80\n.address_size 64\n{kernels}")).unwrap();
+    let (file, out) = (file.to_str().unwrap(), out.to_str().unwrap());
+
+    expect(&[file, "--spirv", out, "--block", "8,4"], true, &["/ab.spv, for blocks of 8 x 4 x 1", "/ab-1.spv"]);
+    let written: Vec<_> =
+        std::fs::read_dir(out).unwrap().map(|it| std::fs::read(it.unwrap().path()).unwrap()).collect();
+    assert_eq!(written.len(), names.len());
+    assert!(written.iter().all(|shader| shader.starts_with(&0x0723_0203_u32.to_le_bytes())));
+
+    expect(&[file, "--spirv", out, "--block", "64,64"], false, &["1 to 1,024 threads"]);
+    expect(&[file, "--spirv", file], false, &["cannot make", "names.ptx"]);
+    expect(&["plain.sm_90.cubin", "--spirv", out], false, &["--spirv has nothing to write: there is no PTX"]);
+}

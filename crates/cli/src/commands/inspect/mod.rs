@@ -1,5 +1,7 @@
 //! `cuvee inspect`: what a module's kernels take and need, with no driver and no GPU.
 
+mod shaders;
+
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::PathBuf;
@@ -22,23 +24,25 @@ pub struct Args {
     /// Also print each kernel of the PTX as the compiler's middle end leaves it
     #[arg(long)]
     ir: bool,
+    #[command(flatten)]
+    shaders: shaders::Args,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let name = args.file.display();
     let data = std::fs::read(&args.file).with_context(|| format!("cannot read {name}"))?;
-    let report = report(&data, args.sm, args.ir).with_context(|| name.to_string())?;
+    let report = report(&data, &args).with_context(|| name.to_string())?;
     write!(std::io::stdout(), "{name}: {report}")?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn report(data: &[u8], sm: Option<u32>, wants_ir: bool) -> Result<String> {
+fn report(data: &[u8], args: &Args) -> Result<String> {
     let blob = Blob::read(data)?;
     let image = Image::read(blob.as_ref().map_or(data, |blob| blob.source))?;
     let mut lines = Vec::from_iter(blob.as_ref().map(describe_blob));
     let facts = if let Image::Fatbin(fatbin) = &image {
         let runnable = fatbin.entries().iter().filter(|entry| entry.kind != EntryKind::Other);
-        let sm = sm.or(runnable.map(|entry| entry.sm).max()).unwrap_or(SOFTCUDA_SM);
+        let sm = args.sm.or(runnable.map(|entry| entry.sm).max()).unwrap_or(SOFTCUDA_SM);
         lines.push(format!("a fatbin with {}\ndescribed for sm_{sm}", image.contents()));
         image.describe(sm)?
     } else {
@@ -62,7 +66,9 @@ fn report(data: &[u8], sm: Option<u32>, wants_ir: bool) -> Result<String> {
             format!("softcuda cannot load it: {error}")
         }
     });
-    ensure!(ptx.is_some() || !wants_ir, "there is no PTX for --ir to show");
+    ensure!(ptx.is_some() || !args.ir, "there is no PTX for --ir to show");
+    let shaders = shaders::translate(&image, &args.shaders)?;
+    lines.push(shaders.summary);
 
     let infos: HashMap<_, _> = module.iter().flat_map(|module| module.kernels()).map(|k| (k.name.clone(), k)).collect();
     let lowered = lowered.and_then(Result::ok);
@@ -70,9 +76,10 @@ fn report(data: &[u8], sm: Option<u32>, wants_ir: bool) -> Result<String> {
     for kernel in &facts.kernels {
         lines.push(format!("\n{}", kernel.name));
         describe(kernel, infos.get(&kernel.name), &mut lines);
+        lines.extend(shaders.kernels.get(&kernel.name).map(|verdict| format!("  {verdict}")));
         if let (Some(module), Some(source)) = (&lowered, sources.get(&kernel.name)) {
             list_unsupported(module, source, &mut lines);
-            if wants_ir && source.refusal.is_none() {
+            if args.ir && source.refusal.is_none() {
                 let program = cuvee_ssa::Program::build(module, source, cuvee_ssa::Options::default())?;
                 lines.push(format!("\n{}", program.to_string().trim_end()));
             }
