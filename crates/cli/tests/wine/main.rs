@@ -1,4 +1,4 @@
-//! Windows programs under Wine, and 32-bit Linux programs, with the real layer on lavapipe and softcuda.
+//! Windows programs under Wine, and 32-bit Linux programs, with the real layer on lavapipe, with softcuda and with shaders.
 //!
 //! `scripts/fetch-debian` provides what they run on. A test whose part is missing is skipped.
 
@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use support::{LIBRARIES, Sandbox, TOOL, fails, succeeds};
-use windows::{Bits, Wine};
+use windows::{Bits, Route, Wine};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
@@ -26,21 +26,27 @@ const NOT_OFFERED: i32 = 3;
 
 fn main() -> ExitCode {
     let mut trials = Vec::new();
-    for bits in [Bits::X64, Bits::X32] {
-        let width = bits as u32;
-        trials.push(with_wine(10, &format!("a_{width}_bit_program_launches"), move |wine| launches(wine, bits)));
-        trials.push(with_wine(10, &format!("a_{width}_bit_program_uses_images"), move |wine| uses_images(wine, bits)));
-        trials.push(with_wine(10, &format!("the_{width}_bit_dll_translates"), move |wine| {
-            the_dll_translates(wine, bits)
-        }));
+    for route in [Route::Soft, Route::Shader] {
+        let mut add = |version, name: &str, test: fn(&Wine, Bits), bits| {
+            let name = name.replace("_N_", &format!("_{}_", bits as u32));
+            // `scripts/full/wine` runs them all.
+            let is_quick = route == Route::Soft || name == "a_64_bit_program_launches";
+            trials.push(with_wine(version, route, &name, move |wine| test(wine, bits)).with_ignored_flag(!is_quick));
+        };
+        for bits in [Bits::X64, Bits::X32] {
+            add(10, "a_N_bit_program_launches", launches, bits);
+            add(10, "a_N_bit_program_uses_images", uses_images, bits);
+            add(10, "the_N_bit_dll_translates", the_dll_translates, bits);
+        }
+        add(10, "a_direct3d_program_launches_through_dxvk", a_direct3d_program_launches_through_dxvk, Bits::X64);
+        add(8, "the_dll_adds_the_hidden_extension", the_dll_adds_the_hidden_extension, Bits::X64);
+        add(8, "a_program_uses_images_through_the_dll", a_program_uses_images_through_the_dll, Bits::X64);
     }
+    let on_softcuda = |name, test: fn(&Wine)| with_wine(10, Route::Soft, name, test);
     trials.extend([
-        with_wine(10, "the_setting_overrides_the_detected_width", the_setting_overrides_the_detected_width),
-        with_wine(10, "a_launch_option_is_all_it_takes", a_launch_option_is_all_it_takes),
-        with_wine(10, "a_prefix_in_use_is_left_alone", a_prefix_in_use_is_left_alone),
-        with_wine(10, "a_direct3d_program_launches_through_dxvk", a_direct3d_program_launches_through_dxvk),
-        with_wine(8, "the_dll_adds_the_hidden_extension", the_dll_adds_the_hidden_extension),
-        with_wine(8, "a_program_uses_images_through_the_dll", a_program_uses_images_through_the_dll),
+        on_softcuda("the_setting_overrides_the_detected_width", the_setting_overrides_the_detected_width),
+        on_softcuda("a_launch_option_is_all_it_takes", a_launch_option_is_all_it_takes),
+        on_softcuda("a_prefix_in_use_is_left_alone", a_prefix_in_use_is_left_alone),
     ]);
     for tool in ["i386-12", "i386-13"] {
         trials.push(trial(tool, "a_32_bit_linux_program_runs_undisturbed", i386::a_program_runs_undisturbed));
@@ -64,8 +70,13 @@ fn trial(tool: &'static str, name: &str, test: impl FnOnce(Sandbox, PathBuf) + S
     })
 }
 
-fn with_wine(version: u32, name: &str, test: impl FnOnce(&Wine) + Send + 'static) -> Trial {
-    trial(if version == 8 { "wine-8" } else { "wine-10" }, name, |sandbox, folder| test(&Wine::new(sandbox, folder)))
+fn with_wine(version: u32, route: Route, name: &str, test: impl FnOnce(&Wine) + Send + 'static) -> Trial {
+    let (tool, name) = (if version == 8 { "wine-8" } else { "wine-10" }, format!("{}::{name}", route.name()));
+    if route.driver().is_some_and(|manifest| !manifest.exists()) {
+        let skip = || Ok(Completion::ignored_with("it needs lavapipe 26, from `scripts/setup --tests`"));
+        return Trial::ignorable_test(format!("{}::{name}", tool.replace('-', "_")), skip);
+    }
+    trial(tool, &name, move |sandbox, folder| test(&Wine::new(sandbox, folder, route)))
 }
 
 /// The names of the checks that a program says it has passed.
@@ -76,7 +87,7 @@ fn passed(printed: &str) -> Vec<&str> {
 /// Checks the output of `launch.exe nv buffers`, and gives whether the calls went by way of NVX.
 fn went_through_the_dll(wine: &Wine, printed: &str) -> bool {
     assert_eq!(passed(printed), [&BUFFERS[..], &["queries"]].concat());
-    let info = succeeds(&mut wine.sandbox.cuvee(&["info", "--json", "--route=soft"]));
+    let info = succeeds(&mut wine.cuvee_info());
     let info: serde_json::Value = serde_json::from_str(&info).unwrap();
     let capability =
         info["devices"].as_array().unwrap().iter().find_map(|device| device["compute_capability"].as_str());
@@ -126,14 +137,14 @@ fn a_prefix_in_use_is_left_alone(wine: &Wine) {
     assert!(succeeds(&mut wine.cuvee_wine("uninstall")).contains("nothing"));
 }
 
-fn a_direct3d_program_launches_through_dxvk(wine: &Wine) {
-    let program = wine.build("dxvk", Bits::X64);
+fn a_direct3d_program_launches_through_dxvk(wine: &Wine, bits: Bits) {
+    let program = wine.build("dxvk", bits);
     wine.add_dxvk();
     assert_eq!(passed(&succeeds(&mut wine.with_cuvee(&program, &[]))), ["dxvk"]);
 }
 
-fn the_dll_adds_the_hidden_extension(wine: &Wine) {
-    let program = wine.build("launch", Bits::X64);
+fn the_dll_adds_the_hidden_extension(wine: &Wine, bits: Bits) {
+    let program = wine.build("launch", bits);
     let run = |api| wine.with_cuvee(&program, &[api, "buffers"]);
     fails(&mut run("nv"), NOT_OFFERED);
     wine.stop();
@@ -148,8 +159,8 @@ fn the_dll_adds_the_hidden_extension(wine: &Wine) {
     assert_eq!(passed(&succeeds(&mut run("nvx"))), BUFFERS);
 }
 
-fn a_program_uses_images_through_the_dll(wine: &Wine) {
-    let program = wine.build("launch", Bits::X64);
+fn a_program_uses_images_through_the_dll(wine: &Wine, bits: Bits) {
+    let program = wine.build("launch", bits);
     succeeds(&mut wine.cuvee_wine("install"));
     assert_eq!(passed(&succeeds(&mut wine.with_cuvee(&program, &["nv", "images"]))), ["images"]);
 }

@@ -17,8 +17,29 @@ pub enum Bits {
     X64 = 64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// On the system's lavapipe.
+    Soft,
+    /// On lavapipe 26, from `scripts/setup --tests`.
+    Shader,
+}
+
+impl Route {
+    pub fn name(self) -> &'static str {
+        if self == Self::Soft { "soft" } else { "shader" }
+    }
+
+    /// The manifest of its Vulkan driver, unless that is the system's.
+    pub fn driver(self) -> Option<PathBuf> {
+        let manifest = format!(".tools/vulkan/share/vulkan/icd.d/lvp_icd.{}.json", std::env::consts::ARCH);
+        (self == Self::Shader).then(|| Path::new(ROOT).join(manifest))
+    }
+}
+
 pub struct Wine {
     pub sandbox: Sandbox,
+    route: Route,
     folder: PathBuf,
     /// Apart from the sandbox, whose name Windows could not spell.
     prefix: TempDir,
@@ -26,10 +47,10 @@ pub struct Wine {
 }
 
 impl Wine {
-    pub fn new(sandbox: Sandbox, folder: PathBuf) -> Self {
+    pub fn new(sandbox: Sandbox, folder: PathBuf, route: Route) -> Self {
         let prefix = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         link_tree(&folder.join("prefix"), prefix.path(), true);
-        Self { sandbox, folder, prefix, display: Display::start().expect("Xvfb should start") }
+        Self { sandbox, route, folder, prefix, display: Display::start().expect("Xvfb should start") }
     }
 
     pub fn build(&self, name: &str, bits: Bits) -> PathBuf {
@@ -63,6 +84,10 @@ impl Wine {
             fs::remove_file(&path).unwrap();
             symlink(self.folder.join(format!("usr/lib/dxvk/wine64/{name}.so")), path).unwrap();
         }
+    }
+
+    pub fn cuvee_info(&self) -> Command {
+        self.in_prefix(self.sandbox.cuvee(&["info", "--json"]))
     }
 
     pub fn cuvee_wine(&self, action: &str) -> Command {
@@ -104,10 +129,11 @@ impl Wine {
             ("WINEDLLOVERRIDES", "d3d11,dxgi=n;winedbg.exe="),
             ("DXVK_LOG_LEVEL", "warn"),
             ("WINEDEBUG", "-all"),
-            ("CUVEE_ROUTE", "soft"),
+            ("CUVEE_ROUTE", self.route.name()),
             ("DXVK_LOG_PATH", "none"),
             ("DXVK_STATE_CACHE", "0"),
         ]);
+        command.envs(self.route.driver().map(|manifest| ("VK_DRIVER_FILES", manifest)));
         command
     }
 }
