@@ -11,6 +11,30 @@ use super::{
 };
 use crate::{chain::Copier, next::Piece};
 
+/// Whether a recording logs its state, without which it cannot be cut.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Logging {
+    Off,
+    /// It may resume a pass whose launches wait in another buffer, and would then be cut where that pass ends.
+    ForResumedPass,
+    On,
+}
+
+impl Logging {
+    #[inline]
+    pub fn is_on(self) -> bool {
+        self != Self::Off
+    }
+
+    /// Nothing may come between the parts of a pass, so a buffer can resume another's only with its first commands.
+    #[inline]
+    pub fn pass_is_over(&mut self) {
+        if *self == Self::ForResumedPass {
+            *self = Self::Off;
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct BoundState {
     log: StateLog,

@@ -8,14 +8,16 @@ use std::sync::Arc;
 
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
 
-use super::{Barrier, Recording, Work, call::Call, compute_state::ComputeState, pending::Reach};
+use super::{
+    Barrier, Finished, Pieces, Recorder, Recording, Work, call::Call, compute_state::ComputeState, pending::Reach,
+};
 use crate::{
     error::{Error, Result},
     kernel::Kernel,
     launch::Launch,
     next::Piece,
     query::Timestamps,
-    side::shader::{Dispatcher, ShaderSide},
+    side::shader::{Clobbered, Dispatcher, Prepared, ShaderSide},
     trace::Track,
 };
 
@@ -52,6 +54,40 @@ impl Dispatches {
         (self.order, self.has_lifted_scopes, self.has_reports) = (Order::Unknown, false, false);
     }
 
+    #[inline]
+    fn prepare(&mut self, pieces: &Pieces, launch: &Launch<Kernel>) -> Result<Prepared> {
+        if let Some(obstacle) = pieces.obstacle_to_dispatches() {
+            return Err(Error::refused(format_args!("it runs as a compute shader, but {obstacle}")));
+        }
+        if let Some(unknown) = self.state.unknown() {
+            return Err(Error::refused(format_args!(
+                "it would overwrite state that was set with {unknown}, which is newer than this Cuvee"
+            )));
+        }
+        self.dispatcher.prepare(launch.kernel.as_shader()?, &launch.geometry, launch.arguments)
+    }
+
+    /// Records the dispatch, between timestamps if there is a trace.
+    #[inline]
+    fn record(
+        &mut self,
+        piece: Piece,
+        prepared: &Prepared,
+        launch: &Launch<Kernel>,
+        recorder: &Recorder,
+        result: &mut Finished,
+    ) -> Clobbered {
+        let start =
+            || Timestamps::start(&recorder.queries, piece, Track::Shader, vec![launch.kernel.name().to_owned()]);
+        let timestamps = recorder.sides.profile.times_launches().then(start).flatten();
+        let clobbered = self.dispatcher.record(piece, prepared, &launch.geometry, launch.arguments);
+        if let Some(timestamps) = timestamps {
+            timestamps.mark(piece, 1);
+            result.timestamps.push(Arc::new(timestamps));
+        }
+        clobbered
+    }
+
     /// Makes all later commands wait for the dispatches so far.
     fn settle(&mut self, piece: Piece) {
         if self.order == Order::Owed {
@@ -70,57 +106,44 @@ impl Dispatches {
 impl Recording {
     #[inline]
     pub(super) fn dispatch(&mut self, launch: Launch<Kernel>) -> Result<()> {
-        let Launch { kernel, geometry, arguments, .. } = launch;
         if !self.pending.is_empty() {
             self.flush();
         }
-        let dispatches = self.dispatches.as_mut().ok_or_else(|| Error::refused("the device has no shaders"))?;
-        if let Some(obstacle) = self.pieces.obstacle_to_dispatches() {
-            return Err(Error::refused(format_args!("it runs as a compute shader, but {obstacle}")));
-        }
-        if let Some(unknown) = dispatches.state.unknown() {
-            return Err(Error::refused(format_args!(
-                "it would overwrite state that was set with {unknown}, which is newer than this Cuvee"
-            )));
-        }
-        let prepared = dispatches.dispatcher.prepare(kernel.as_shader()?, &geometry, arguments)?;
-        let (queries, is_timed) = (&self.recorder.queries, self.recorder.sides.profile.times_launches());
-        let mut record = |dispatcher: &mut Dispatcher, piece: Piece| {
-            let start = || Timestamps::start(queries, piece, Track::Shader, vec![kernel.name().to_owned()]);
-            let timestamps = is_timed.then(start).flatten();
-            let clobbered = dispatcher.record(piece, &prepared, &geometry, arguments);
-            if let Some(timestamps) = timestamps {
-                timestamps.mark(piece, 1);
-                self.result.timestamps.push(Arc::new(timestamps));
-            }
-            clobbered
-        };
-
         // Only the buffer that has opened a scope can close it, so that one executes the dispatch as a piece by itself.
         if self.pieces.inherits_scopes_of_dispatches() {
-            dispatches.dispatcher.forget_bindings();
-            let aside = self.pieces.record_aside(|piece| {
-                barrier_before(piece);
-                record(&mut dispatches.dispatcher, piece);
-                barrier_after(piece, prepared.reports);
-            })?;
             self.end_dispatches();
+            let aside = self.dispatch_aside(launch)?;
             self.cut(Work::Dispatch(aside));
             return Ok(());
         }
-
-        let piece = self.pieces.current();
+        let (dispatches, piece) = (self.dispatches.as_mut().ok_or_else(no_shaders)?, self.pieces.current());
+        let prepared = dispatches.prepare(&self.pieces, &launch)?;
         if !dispatches.has_lifted_scopes {
-            self.scopes.lift_for_dispatches(piece, queries)?;
+            self.scopes.lift_for_dispatches(piece, &self.recorder.queries)?;
             dispatches.has_lifted_scopes = true;
         }
         if dispatches.order == Order::Unknown {
             barrier_before(piece);
         }
-        dispatches.state.clobbered |= record(&mut dispatches.dispatcher, piece);
+        let clobbered = dispatches.record(piece, &prepared, &launch, &self.recorder, &mut self.result);
+        dispatches.state.clobbered |= clobbered;
         dispatches.has_reports |= prepared.reports;
         (dispatches.order, self.follows_dispatches) = (Order::Owed, true);
         Ok(())
+    }
+
+    /// Records a whole piece that holds one dispatch, which is ordered against everything.
+    #[cold]
+    pub(super) fn dispatch_aside(&mut self, launch: Launch<Kernel>) -> Result<vk::CommandBuffer> {
+        let dispatches = self.dispatches.as_mut().ok_or_else(no_shaders)?;
+        let prepared = dispatches.prepare(&self.pieces, &launch)?;
+        Ok(self.pieces.record_aside(|piece| {
+            dispatches.dispatcher.forget_bindings();
+            barrier_before(piece);
+            dispatches.record(piece, &prepared, &launch, &self.recorder, &mut self.result);
+            barrier_after(piece, prepared.reports);
+            dispatches.dispatcher.forget_bindings();
+        })?)
     }
 
     /// Records a barrier of the program's, on a device that has kernels to dispatch.
@@ -129,6 +152,7 @@ impl Recording {
         if !barrier.is_plain || !self.pending.is_empty() {
             self.current_piece();
         }
+        self.logging.pass_is_over();
         let (Some(dispatches), piece) = (&mut self.dispatches, self.pieces.current()) else { return };
         if barrier.reach < Reach::Dispatches {
             dispatches.settle(piece);
@@ -177,6 +201,11 @@ impl Recording {
         });
         self.fail_if(lifted, "executing a launch");
     }
+}
+
+#[cold]
+fn no_shaders() -> Error {
+    Error::refused("the device has no shaders")
 }
 
 fn barrier_before(piece: Piece) {

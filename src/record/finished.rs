@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ash::vk;
 
-use super::passes::Passes;
+use super::passes::{Passes, Resumed};
 use crate::{
     error::Error,
     query::{self, StagedCopy},
@@ -14,12 +14,21 @@ use crate::{
 #[derive(Default)]
 pub struct Finished {
     pub cuts: Vec<Cut>,
+    /// In a primary buffer, pieces with the dispatches that wait for the end of the pass which it leaves suspended.
+    pub after_pass: Vec<vk::CommandBuffer>,
     pub query_events: Vec<query::Event>,
     pub timestamps: Vec<Arc<query::Timestamps>>,
     /// How it leaves the render pass, and the launches that still wait for the end of that.
     pub(super) passes: Passes,
     /// The first error of any command.
     pub(super) error: Option<Error>,
+}
+
+impl Finished {
+    /// Whether it ends a pass that began in another buffer, at a place where no launch can be put.
+    pub fn ends_pass_without_cut(&self) -> bool {
+        self.passes.resumed == Resumed::EndedWithoutCut
+    }
 }
 
 pub struct Cut {
@@ -35,7 +44,7 @@ pub enum Work {
     Kernels(Arc<cuda::Run>),
     /// The host adds up the parts of queries, if there are any.
     QueryResults(Arc<StagedCopy>),
-    /// In a secondary buffer only: a pass that began in another buffer has ended, so its launches can run here.
+    /// A pass that began in another buffer has ended, so its launches can run here.
     PassEnd,
     /// In a secondary buffer only: a piece with a dispatch, which the executing buffer keeps out of its queries and its
     /// conditional rendering.

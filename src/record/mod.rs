@@ -23,8 +23,13 @@ use ash::vk;
 use cuvee_ffi::commands::{Command, Commands};
 
 use self::{
-    bound_state::BoundState, compute_state::Role, dispatches::Dispatches, passes::Passes, pending::PendingRun,
-    retired::Retired, scopes::OpenScopes,
+    bound_state::{BoundState, Logging},
+    compute_state::Role,
+    dispatches::Dispatches,
+    passes::Passes,
+    pending::PendingRun,
+    retired::Retired,
+    scopes::OpenScopes,
 };
 pub use self::{
     call::Call,
@@ -75,11 +80,11 @@ impl CommandBuffer {
     pub fn new(recorder: Arc<Recorder>, pieces: Pieces) -> Self {
         let (pending, state, scopes, passes, result, arguments) = Default::default();
         let dispatches = recorder.sides.shader.clone().map(|side| Box::new(Dispatches::new(side)));
-        let (logs_state, follows_dispatches) = (false, false);
+        let (logging, follows_dispatches) = (Logging::Off, false);
         let recording = Recording {
             pieces,
             pending,
-            logs_state,
+            logging,
             dispatches,
             follows_dispatches,
             state,
@@ -97,7 +102,7 @@ impl CommandBuffer {
         let Recording { pieces, passes, .. } = &mut self.recording;
         let begun = pieces.begin(info);
         passes.start(pieces.continues_pass());
-        self.recording.logs_state = self.recording.may_be_cut();
+        self.recording.logging = self.recording.choose_logging();
         begun
     }
 
@@ -129,8 +134,7 @@ impl CommandBuffer {
 pub struct Recording {
     pieces: Pieces,
     pending: PendingRun,
-    /// It may be cut, so a later piece may need the state.
-    logs_state: bool,
+    logging: Logging,
     state: BoundState,
     /// On a device that has shaders.
     dispatches: Option<Box<Dispatches>>,
@@ -182,7 +186,7 @@ impl Recording {
         } else if !self.pending.sides().must_cut() {
             self.action(call);
         }
-        if self.logs_state {
+        if self.logging.is_on() {
             self.state.hold(&self.recorder.retired);
             self.state.log(keys.clone(), &keep);
         }
@@ -253,14 +257,21 @@ impl Recording {
         self.recorder.sides.shader.as_ref().is_some_and(|shader| shader.has_kernels())
     }
 
-    /// With shaders, only a few recordings can need a cut: a secondary one, for the scopes and the suspended pass of the
-    /// buffer that executes it, and one that copies the results of a query which dispatches have split.
-    fn may_be_cut(&self) -> bool {
+    /// With shaders, few recordings need a cut: a secondary one for the scopes of the buffer that executes it, one that
+    /// copies the results of a query which dispatches have split, and one that ends another's render pass.
+    fn choose_logging(&self) -> Logging {
         let Recorder { sides, queries, .. } = &*self.recorder;
-        let is_outside_pass = self.pieces.is_secondary() && !self.pieces.continues_pass();
-        sides.profile.sides.may_cut()
+        let has_kernels = self.has_shader_kernels() && !self.pieces.continues_pass();
+        if sides.profile.sides.may_cut()
             || (sides.shader.is_some() && self.pieces.inherits_scopes_of_dispatches())
-            || (self.has_shader_kernels() && (is_outside_pass || queries.any_counts_dispatches()))
+            || (has_kernels && queries.any_counts_dispatches())
+        {
+            Logging::On
+        } else if has_kernels {
+            Logging::ForResumedPass
+        } else {
+            Logging::Off
+        }
     }
 
     fn finish(&mut self) -> (Finished, Result<()>) {

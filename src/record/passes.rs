@@ -29,7 +29,7 @@ pub enum Pass {
     Suspended,
 }
 
-/// A secondary buffer's dealings with a pass that was suspended before it, and whose launches are waiting elsewhere.
+/// A buffer's dealings with a pass that was suspended before it, and whose launches are waiting elsewhere.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Resumed {
     #[default]
@@ -81,7 +81,7 @@ impl Passes {
 impl Recording {
     pub fn begin_pass(&mut self, PassFlags { resumes, suspends }: PassFlags, call: impl Call) {
         self.action(call);
-        if resumes && self.pieces.is_secondary() && !self.passes.has_changed {
+        if resumes && self.may_end_anothers_pass() {
             self.passes.resumed = Resumed::Open;
         }
         self.set_pass(Pass::Inside { suspends });
@@ -100,14 +100,21 @@ impl Recording {
         }
         if self.passes.resumed == Resumed::Open {
             self.passes.resumed = Resumed::EndedWithoutCut;
-            if self.logs_state && self.state.unreplayable().is_none() {
+            if self.logging.is_on() && self.state.unreplayable().is_none() {
                 self.passes.resumed = Resumed::EndedAtCut;
                 self.cut(Work::PassEnd);
             }
         }
+        self.logging.pass_is_over();
         if !self.passes.deferred.is_empty() {
             self.release_deferred();
         }
+    }
+
+    /// Whether launches may be waiting elsewhere for the end of a pass that this buffer resumes next. Only dispatches can
+    /// wait for another primary buffer.
+    pub(super) fn may_end_anothers_pass(&self) -> bool {
+        !self.passes.has_changed && (self.pieces.is_secondary() || self.dispatches.is_some())
     }
 
     pub(super) fn launch_in_pass(&mut self, launch: Launch<Kernel>, sides: SideSet) {
@@ -140,10 +147,21 @@ impl Recording {
         }
     }
 
-    /// At the end of a recording, only a secondary buffer inside a pass may leave launches for another buffer to run.
+    /// At the end of a recording, a secondary buffer inside a pass may leave launches for another buffer to run. Any
+    /// buffer may leave dispatches, which a primary one records now, for its submission to put in their place.
     pub(super) fn check_deferred_launches(&mut self) {
-        if !self.pieces.continues_pass() {
-            self.refuse_deferred("which is in another command buffer");
+        if self.pieces.continues_pass() {
+            return;
+        }
+        if self.passes.deferred.sides.iter().any(|sides| !sides.contains(Side::Shader)) {
+            return self.refuse_deferred("which is in another command buffer");
+        }
+        if !self.pieces.is_secondary() {
+            for (launch, _) in std::mem::take(&mut self.passes.deferred).iter() {
+                let name = launch.kernel.name();
+                let recorded = self.dispatch_aside(launch).map(|aside| self.result.after_pass.push(aside));
+                self.fail_if(recorded, format_args!("launch of `{name}`"));
+            }
         }
     }
 

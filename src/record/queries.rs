@@ -43,7 +43,7 @@ impl Recording {
             && !self.pieces.inherits_queries()
             && self.state.unreplayable().is_none();
         // A recording that has not kept its state cannot be cut. If a sum turns out to be short, its submission says so.
-        let staged = if self.logs_state { self.recorder.queries.stage(&copy, as_precaution) } else { Ok(None) };
+        let staged = if self.logging.is_on() { self.recorder.queries.stage(&copy, as_precaution) } else { Ok(None) };
         match staged {
             Ok(Some(staged)) => {
                 staged.record_staging(self.pieces.current());

@@ -27,8 +27,8 @@ impl Recording {
         if secondary.passes.resumed == Resumed::EndedWithoutCut {
             self.refuse_deferred("which is in a secondary buffer that cannot be cut there");
         }
-        // With nested command buffers, the pass may have been suspended still further out.
-        if secondary.passes.resumed != Resumed::None && self.pieces.is_secondary() && !self.passes.has_changed {
+        // The pass may have been suspended still further out.
+        if secondary.passes.resumed != Resumed::None && self.may_end_anothers_pass() {
             self.passes.resumed = Resumed::Open;
         }
         for cut in &secondary.cuts {

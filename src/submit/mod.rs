@@ -23,7 +23,7 @@ pub use self::{
 };
 use crate::{
     error::{Context, Error, Result},
-    record::{Finished, Recorder},
+    record::{Finished, Recorder, Work},
     trace,
 };
 
@@ -97,7 +97,7 @@ impl Queue {
             let mut has_cuts = false;
             for recording in submission.buffers(batch).filter_map(|(_, recording)| recording) {
                 self.prepare(recording);
-                has_cuts |= !recording.cuts.is_empty();
+                has_cuts |= !recording.cuts.is_empty() || !recording.after_pass.is_empty();
             }
             if (has_cuts || !relays.is_empty()) && sent < batch {
                 forward(sent..batch, vk::Fence::null())?;
@@ -132,6 +132,7 @@ impl Queue {
     /// The program's waits go on the first part, and its signals and fence on the last.
     fn submit_in_parts(&self, submission: &impl Submission, batch: usize, fence: vk::Fence) -> Result<()> {
         let _span = trace::span("submit", "submit pieces");
+        check_suspended_passes(submission.buffers(batch).filter_map(|(_, recording)| recording))?;
         let (mut bridge, mut has_started) = (self.bridge.lock(), false);
         let mut submit = |part: &BatchPart, fence| {
             let _using = self.scheduler.drain.use_queues();
@@ -142,6 +143,7 @@ impl Queue {
         };
 
         let mut part = BatchPart { waits: submission.waits(batch).collect(), ..BatchPart::default() };
+        let mut after_pass = Vec::new();
         for (buffer, recording) in submission.buffers(batch) {
             part.buffers.push(buffer);
             for cut in recording.into_iter().flat_map(|recording| &recording.cuts) {
@@ -160,8 +162,12 @@ impl Queue {
                         ..BatchPart::default()
                     };
                 }
+                if matches!(cut.work, Work::PassEnd) {
+                    part.buffers.append(&mut after_pass);
+                }
                 part.buffers.push(cut.next_piece);
             }
+            after_pass.extend(recording.into_iter().flat_map(|recording| &recording.after_pass));
         }
         submit(&BatchPart { signals: submission.signals(batch).collect(), is_last: true, ..part }, fence)
     }
@@ -177,4 +183,19 @@ impl Queue {
             })
             .map_err(|error| error.with_code(vk::Result::ERROR_OUT_OF_HOST_MEMORY))
     }
+}
+
+/// Checks that the dispatches which a batch's buffers leave for the end of a pass all find a cut there.
+fn check_suspended_passes<'a>(recordings: impl Iterator<Item = &'a Finished>) -> Result<()> {
+    let mut are_waiting = false;
+    for recording in recordings {
+        if are_waiting && recording.ends_pass_without_cut() {
+            break;
+        }
+        are_waiting &= !recording.cuts.iter().any(|cut| matches!(cut.work, Work::PassEnd));
+        are_waiting |= !recording.after_pass.is_empty();
+    }
+    let message = "a launch waits for the end of its suspended render pass, but no command buffer of the batch can be cut \
+                   there; begin recording the one that ends the pass after the function is made";
+    if are_waiting { Err(Error::new(vk::Result::ERROR_UNKNOWN, message)) } else { Ok(()) }
 }

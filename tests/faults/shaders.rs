@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result, ensure};
+use ash::ext::{buffer_device_address, conditional_rendering};
 use ash::nvx::image_view_handle;
 use cuvee_client::vk::{AccessFlags as Access, PipelineStageFlags as Stage};
-use cuvee_client::{Adapter, Api, Commands, DeviceOptions, InstanceOptions, Route, Shape, vk};
+use cuvee_client::{Adapter, Api, Batch, Buffer, Commands, DeviceOptions, InstanceOptions, Place, Route, Shape, vk};
 use parking_lot::Mutex;
 
 use crate::fake::{self, COPIES, IMAGES, Machine, in_band_launches, journal, vulkan};
+use crate::queries::Invocations;
 use crate::rig::{self, Cells, Chained, Cuvee, ONE_THREAD, Rig, calls_among, expect_refusal};
 
 crate::tests! {
@@ -23,6 +25,9 @@ crate::tests! {
     a_run_binds_once_and_state_comes_back_once: Machine::RADEON.newest(),
     barriers_that_lack_the_compute_stage_get_the_layers_beside_them: Machine::RADEON.newest(),
     heap_state_comes_back_unless_the_program_has_left_heaps: Machine::RADEON.newest(),
+    a_secondary_keeps_its_launch_out_of_inherited_scopes: Machine::RADEON.newest(),
+    ext_addresses_become_the_core_feature: Machine::RADEON.newest(),
+    a_fault_is_told_only_once_the_queue_has_drained: Machine::RADEON.newest(),
     a_wide_grid_is_dispatched_in_block_order: Machine::RADEON.validated(),
     a_pipeline_is_made_once_for_each_shape_on_a_thread_of_its_own: Machine::RADEON.newest(),
     a_recording_outlives_its_function: Machine::RADEON.validated(),
@@ -212,6 +217,108 @@ fn heap_state_comes_back_unless_the_program_has_left_heaps() -> Result<()> {
         format!("PushConstants PushDataEXT {run} PushDataEXT FillBuffer PushConstants {run} PushConstants FillBuffer");
     ensure!(sent == expected, "it sent {sent}");
     Ok(())
+}
+
+/// lavapipe claims to inherit neither, but runs a secondary buffer's commands as if they were the primary's.
+fn a_secondary_keeps_its_launch_out_of_inherited_scopes() -> Result<()> {
+    let features = vk::PhysicalDeviceFeatures::default().pipeline_statistics_query(true);
+    let options = DeviceOptions { features, ..DeviceOptions::new(Api::Nv) }.extension(conditional_rendering::NAME);
+    let mut feature = vk::PhysicalDeviceConditionalRenderingFeaturesEXT::default().conditional_rendering(true);
+    let rig = Rig::of(rig::adapter()?.open_with(&options, &mut [&mut feature])?)?;
+    let (device, invocations) = (&rig.device, Invocations::new(&rig.device)?);
+    let (shader, secondary) = (device.compute_pipeline(SHADER, &[])?, device.queue().pool()?.secondary()?);
+    let mut condition =
+        vk::CommandBufferInheritanceConditionalRenderingInfoEXT::default().conditional_rendering_enable(true);
+    let counted = vk::QueryPipelineStatisticFlags::COMPUTE_SHADER_INVOCATIONS;
+    let inherited = vk::CommandBufferInheritanceInfo::default().pipeline_statistics(counted).push_next(&mut condition);
+    secondary.begin_inheriting(Default::default(), &inherited)?;
+    secondary.bind(&shader);
+    secondary.push(&shader, 0, &[0u32; 4]);
+    rig.cells.chain(&secondary, &rig.copy, 0..2);
+    secondary.dispatch(1);
+    secondary.end()?;
+
+    let (extension, info) = (conditional_rendering::Device::new(&device.adapter().instance, device), Buffer::info(4));
+    let flag =
+        device.buffer_with(&info.usage(info.usage | vk::BufferUsageFlags::CONDITIONAL_RENDERING_EXT), Place::Host)?;
+    let (begin, pool) = (vk::ConditionalRenderingBeginInfoEXT::default().buffer(flag.handle()), *invocations.pool);
+    for (holds, expected) in [(0u32, 0), (1, 64)] {
+        flag.write(&[holds])?;
+        let mut count = [u32::MAX];
+        // SAFETY: the query is reset before it begins, each scope is closed, and `count` has room for the result.
+        unsafe {
+            device.run(|commands| {
+                device.cmd_reset_query_pool(commands.handle(), pool, 0, 1);
+                device.cmd_begin_query(commands.handle(), pool, 0, Default::default());
+                (extension.fp().cmd_begin_conditional_rendering_ext)(commands.handle(), &begin);
+                commands.execute(&[&secondary]);
+                (extension.fp().cmd_end_conditional_rendering_ext)(commands.handle());
+                device.cmd_end_query(commands.handle(), pool, 0);
+            })?;
+            device.get_query_pool_results(pool, 0, &mut count, vk::QueryResultFlags::WAIT)?;
+        }
+        rig.cells.expect(2)?;
+        ensure!(count == [expected], "with a condition of {holds}, the count is {count:?}");
+    }
+    Ok(())
+}
+
+fn ext_addresses_become_the_core_feature() -> Result<()> {
+    let adapter = rig::adapter()?;
+    let (queues, names) =
+        (adapter.queue_infos(false)?, [Api::Nvx.extension(), buffer_device_address::NAME].map(|it| it.as_ptr()));
+    let mut feature = vk::PhysicalDeviceBufferDeviceAddressFeaturesEXT::default().buffer_device_address(true);
+    let info = vk::DeviceCreateInfo::default().queue_create_infos(&queues).enabled_extension_names(&names);
+    let chains = Arc::<Mutex<Vec<(i32, u32)>>>::default();
+    let seen = chains.clone();
+    let _observation = journal::observe(move |name, words| {
+        if ["vkCreateDevice", "vkAllocateMemory"].contains(&name) {
+            // SAFETY: the second argument of both commands is their info struct.
+            seen.lock().extend(unsafe { Chained::behind(words[1]) });
+        }
+    });
+    // SAFETY: the create info points at live locals.
+    let device = unsafe { adapter.open_raw(&info.push_next(&mut feature), Some(Api::Nvx)) }?;
+    let kind = device.memory_type(u32::MAX, Place::Host)?;
+    let memory =
+        device.memory_from(&vk::MemoryAllocateInfo::default().allocation_size(4096).memory_type_index(kind))?;
+    let first_member = |tag: vk::StructureType| chains.lock().iter().find(|it| it.0 == tag.as_raw()).map(|it| it.1);
+    ensure!(first_member(vk::StructureType::PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES_EXT).is_none());
+    ensure!(first_member(vk::StructureType::PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES) == Some(vk::TRUE));
+    let flags = first_member(vk::StructureType::MEMORY_ALLOCATE_FLAGS_INFO);
+    ensure!(flags == Some(vk::MemoryAllocateFlags::DEVICE_ADDRESS.as_raw()), "the allocation's flags are {flags:?}");
+
+    let (buffer, extension) = (memory.buffer(0, 8)?, buffer_device_address::Device::new(&adapter.instance, &device));
+    // SAFETY: the buffer is live and bound.
+    let address =
+        unsafe { extension.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(buffer.handle())) };
+    buffer.write(&[7u32, 0])?;
+    let copy = device.module(COPIES.ptx.as_bytes())?.function("copy")?;
+    device.run(|commands| commands.launch(&copy, ONE_THREAD, &cuvee_client::args![address + 4, address]))?;
+    ensure!(buffer.read::<u32>()? == [7, 7]);
+    Ok(())
+}
+
+/// A program that hears of the loss frees its memory, which the kernel after the faulting one is still using.
+fn a_fault_is_told_only_once_the_queue_has_drained() -> Result<()> {
+    let rig = Rig::open()?;
+    let (trap, waiter) = (rig.module.function("trap")?, rig::Waiter::new(&rig.device)?);
+    let faulting = rig.device.record(|commands| rig.cells.chain(commands, &trap, 0..1))?;
+    rig.device.queue().submit(&[Batch::of(&faulting).then(&waiter.commands)], Some(&waiter.fence))?;
+    let (release, fence) = (waiter.releaser(), &waiter.fence);
+    std::thread::scope(|scope| {
+        // The drain is the only thing here that waits for a fence.
+        journal::take();
+        let releasing = scope.spawn(move || {
+            let is_draining = crate::eventually(|| journal::count("vkWaitForFences") == 1);
+            let has_ended = journal::count("vkDestroyFence") == 1;
+            release();
+            is_draining && !has_ended
+        });
+        ensure!(crate::eventually(|| fence.is_signalled().is_err()), "the loss was never told");
+        ensure!(releasing.join().is_ok_and(|waited| waited), "it was told while a kernel ran");
+        rig::expect_error(fence.is_signalled(), vk::Result::ERROR_DEVICE_LOST, &[])
+    })
 }
 
 fn a_wide_grid_is_dispatched_in_block_order() -> Result<()> {

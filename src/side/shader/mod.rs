@@ -29,7 +29,7 @@ use self::{
     report::Reports,
 };
 pub use self::{
-    dispatch::{Clobbered, Dispatcher},
+    dispatch::{Clobbered, Dispatcher, Prepared},
     image::Images,
     kernel::{Kernel, Module},
 };
