@@ -122,6 +122,8 @@ impl ShaderSupport {
         features.extend(needs);
         let has_arithmetic = subgroups.operations.contains(vk::SubgroupFeatureFlags::ARITHMETIC);
         capabilities.set(Capabilities::SUBGROUP_ARITHMETIC, has_arithmetic);
+        // Workaround "lavapipe's subgroup barrier": it counts as a barrier of the whole workgroup.
+        capabilities.set(Capabilities::SUBGROUP_BARRIERS, driver.id != vk::DriverId::MESA_LLVMPIPE);
         let target = Target {
             subgroup_width: width,
             invocations,

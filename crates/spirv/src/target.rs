@@ -47,6 +47,8 @@ bitflags::bitflags! {
         const DEVICE_CLOCK = 1 << 9;
         /// `shaderMaximalReconvergence`.
         const MAXIMAL_RECONVERGENCE = 1 << 10;
+        /// A barrier can hold one subgroup alone. If not, the lanes of a subgroup never run ahead of each other.
+        const SUBGROUP_BARRIERS = 1 << 31;
         /// `cooperativeMatrix`, `shaderFloat16` and `shaderInt8`. It says what may be probed for [`Target::matrices`].
         const COOPERATIVE_MATRICES = 1 << 28;
         /// `shaderBFloat16Type` and `shaderBFloat16CooperativeMatrix`, likewise.

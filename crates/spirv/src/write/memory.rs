@@ -206,9 +206,13 @@ impl Writer<'_> {
     }
 
     pub fn barrier(&mut self, scope: Scope) {
+        let holds = scope == Scope::Workgroup || self.target.has(Capabilities::SUBGROUP_BARRIERS);
         let scope = Operand::IdScope(self.word(scope as u32));
         let semantics = self.semantics(Ordering::AcquireRelease, self.memory.at_barriers);
-        self.statement(Op::ControlBarrier, vec![scope.clone(), scope, semantics]);
+        match holds {
+            true => self.statement(Op::ControlBarrier, vec![scope.clone(), scope, semantics]),
+            false => self.statement(Op::MemoryBarrier, vec![scope, semantics]),
+        }
     }
 
     fn semantics(&mut self, ordering: Ordering, kinds: MemorySemantics) -> Operand {
