@@ -39,12 +39,12 @@ bitflags::bitflags! {
         const LINEAR = 1;
         /// It serves a sampler that takes a minimum or a maximum.
         const EXTREMES = 1 << 1;
-        /// It serves a sampler whose coordinates count texels.
-        const UNNORMALIZED = 1 << 2;
         /// No view has this, and an empty sampler slot needs it.
-        const NO_SAMPLER = 1 << 3;
+        const NO_SAMPLER = 1 << 2;
 
-        const ALIVE = 1 << 4;
+        const ALIVE = 1 << 3;
+        /// It serves a sampler whose coordinates count texels, if the instruction does.
+        const COUNTS_TEXELS = 1 << 4;
         const TEXTURE = 1 << 5;
         const SURFACE = 1 << 6;
 
@@ -104,6 +104,7 @@ pub struct SamplerEntry {
     pub needs: Traits,
     /// The slot of the same sampler with normalised coordinates, which may be its own. Vulkan allows little to others.
     pub normalized_slot: u32,
+    pub counts_texels: bool,
     pub is_linear: bool,
     /// For each axis, as `txq` gives it.
     pub address_modes: [u32; 3],
@@ -111,6 +112,7 @@ pub struct SamplerEntry {
 
 impl SamplerEntry {
     /// Where the fields are in its one word. The needs come first, with `NO_SAMPLER` inverted.
+    pub(crate) const COUNTS_TEXELS_SHIFT: u32 = 3;
     pub(crate) const LINEAR_SHIFT: u32 = 4;
     pub(crate) const MODES_SHIFT: u32 = 5;
     pub(crate) const MODE_BITS: u32 = 3;
@@ -118,6 +120,7 @@ impl SamplerEntry {
     pub fn word(&self) -> u32 {
         let modes = self.address_modes.iter().rev().fold(0, |bits, mode| bits << Self::MODE_BITS | mode);
         (self.needs | Traits::NO_SAMPLER).bits()
+            | u32::from(self.counts_texels) << Self::COUNTS_TEXELS_SHIFT
             | u32::from(self.is_linear) << Self::LINEAR_SHIFT
             | modes << Self::MODES_SHIFT
             | self.normalized_slot << VIEW_BITS
@@ -198,7 +201,6 @@ const COMPLAINTS: &[(Traits, &str)] = &[
     (Traits::CUBES, "is not of a cube array view, which the instruction needs"),
     (Traits::LINEAR, "has a linear sampler, but the device cannot filter its format"),
     (Traits::EXTREMES, "has a sampler that takes a minimum or a maximum, which the device cannot do in its format"),
-    (Traits::UNNORMALIZED, "joins a sampler whose coordinates count texels to a view of several levels"),
     (Traits::READABLE, "is of a format that the device cannot read as a storage image"),
     (Traits::WRITABLE, "is of a format that the device cannot write as a storage image"),
     (Traits::ATOMIC, "is of a format other than R32_UINT and R32_SINT, on which a shader cannot do a reduction"),

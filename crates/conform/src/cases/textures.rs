@@ -240,15 +240,19 @@ fn offsets_gathers_and_halves_work(cx: &Context) -> Result<()> {
 fn unnormalized_coordinates_count_texels(cx: &Context) -> Result<()> {
     let prober = Prober::new(cx)?;
     let picture = pyramid(&prober)?;
-    for_each(cx, [(0, Mode::CLAMP_TO_EDGE), (1, Mode::CLAMP_TO_BORDER)], |&(level, mode)| {
-        let sampler = sampler(Filter::LINEAR, mode).unnormalized_coordinates(true).max_lod(0.0);
-        let mut view = picture.whole();
-        view.subresource_range = view.subresource_range.base_mip_level(level).level_count(1);
-        let texture = prober.handle(&view, DescriptorType::COMBINED_IMAGE_SAMPLER, Some(&sampler))?;
-        let expect = |at| (Probe::point(0, at, 0.0), picture.levels[level as usize].filtered(&sampler, at));
-        let expected: Vec<_> = points(&picture.plan).into_iter().map(expect).collect();
-        prober.expect(Op::SampleBase, &texture, &Format::RGBA8, &expected, filter_tolerance(2))
-    })
+    for_each(
+        cx,
+        [0, 1].into_iter().flat_map(|level| [Mode::CLAMP_TO_EDGE, Mode::CLAMP_TO_BORDER].map(|mode| (level, mode))),
+        |&(level, mode)| {
+            let sampler = sampler(Filter::LINEAR, mode).unnormalized_coordinates(true).max_lod(0.0);
+            let mut view = picture.whole();
+            view.subresource_range = view.subresource_range.base_mip_level(level).level_count(1);
+            let texture = prober.handle(&view, DescriptorType::COMBINED_IMAGE_SAMPLER, Some(&sampler))?;
+            let expect = |at| (Probe::point(0, at, 0.0), picture.levels[level as usize].filtered(&sampler, at));
+            let expected: Vec<_> = points(&picture.plan).into_iter().map(expect).collect();
+            prober.expect(Op::SampleBase, &texture, &Format::RGBA8, &expected, filter_tolerance(2))
+        },
+    )
 }
 
 /// The direction of a point on a face, by the table in Vulkan's "Cube Map Face Selection".

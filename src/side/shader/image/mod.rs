@@ -100,8 +100,6 @@ impl Images {
 impl State {
     fn view_slot(&mut self, next: &Arc<Next>, handle: vk::ImageView, used: Use) -> Result<u32> {
         let view = self.views.get_mut(&handle).ok_or_else(unknown_view)?;
-        let is_whole = used == Use::FirstLevel && view.info.subresource_range.level_count == 1;
-        let used = if is_whole { Use::Texture } else { used };
         if let Some(slot) = view.slots[used as usize] {
             return Ok(slot);
         }
@@ -109,18 +107,16 @@ impl State {
         Ok(*view.slots[used as usize].insert(slot))
     }
 
-    /// The slot, and what the sampler needs its view for.
-    fn sampler_slot(&mut self, next: &Arc<Next>, handle: vk::Sampler) -> Result<(u32, Use)> {
+    fn sampler_slot(&mut self, next: &Arc<Next>, handle: vk::Sampler) -> Result<u32> {
         let Sampler { sampling, slot } =
             self.samplers.get_mut(&handle).ok_or_else(|| Error::refused("no live sampler was passed"))?;
-        let used = if sampling.is_normalized() { Use::Texture } else { Use::FirstLevel };
         if let Some(slot) = *slot {
-            return Ok((slot, used));
+            return Ok(slot);
         }
         sampling.check()?;
         let twin = (!sampling.is_normalized()).then(|| sampling.normalized());
         let twin = twin.map(|twin| self.residents.add_own_sampler(twin.create(next)?, &twin)).transpose()?;
-        Ok((*slot.insert(self.residents.add_programs_sampler(handle, sampling, twin)?), used))
+        Ok(*slot.insert(self.residents.add_programs_sampler(handle, sampling, twin)?))
     }
 
     fn nearest_slot(&mut self, next: &Arc<Next>) -> Result<u32> {
@@ -172,7 +168,7 @@ impl Handles for Images {
         let (sampler_slot, used) = match purpose {
             Purpose::Surface => (0, Use::Surface),
             Purpose::Fetches => (state.nearest_slot(&self.next)?, Use::Texture),
-            Purpose::Sampling(sampler) => state.sampler_slot(&self.next, sampler)?,
+            Purpose::Sampling(sampler) => (state.sampler_slot(&self.next, sampler)?, Use::Texture),
         };
         Ok(cuvee_spirv::images::handle(state.view_slot(&self.next, view, used)?, sampler_slot))
     }

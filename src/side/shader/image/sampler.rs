@@ -81,7 +81,6 @@ impl Sampling {
         if filters {
             needs = if self.reduction == Reduction::WEIGHTED_AVERAGE { Traits::LINEAR } else { Traits::EXTREMES };
         }
-        needs.set(Traits::UNNORMALIZED, !self.is_normalized());
         // PTX's numbers. It has none for mirroring once.
         let number = |mode| match mode {
             Mode::REPEAT => 0,
@@ -90,7 +89,13 @@ impl Sampling {
             _ => 1,
         };
         let address_modes = [info.address_mode_u, info.address_mode_v, info.address_mode_w].map(number);
-        SamplerEntry { needs, normalized_slot, is_linear: info.mag_filter == Filter::LINEAR, address_modes }
+        SamplerEntry {
+            needs,
+            normalized_slot,
+            counts_texels: !self.is_normalized(),
+            is_linear: info.mag_filter == Filter::LINEAR,
+            address_modes,
+        }
     }
 
     pub fn create(&self, next: &Arc<Next>) -> Result<OwnSampler> {

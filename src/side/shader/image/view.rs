@@ -57,8 +57,6 @@ impl Image {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {
     Texture,
-    /// A texture for a sampler whose coordinates count texels, which Vulkan allows only on a view of one level.
-    FirstLevel,
     Surface,
 }
 
@@ -69,7 +67,7 @@ pub struct View {
     usage: Usage,
     obstacle: Option<&'static str>,
     /// For each [`Use`], once it has a handle.
-    pub slots: [Option<u32>; 3],
+    pub slots: [Option<u32>; 2],
 }
 
 /// What a view's slot holds.
@@ -102,7 +100,7 @@ impl View {
             info: plain.subresource_range(range).flags(vk::ImageViewCreateFlags::empty()),
             usage: info.find::<vk::ImageViewUsageCreateInfo>().map_or(inherited, |it| it.usage),
             obstacle,
-            slots: [None; 3],
+            slots: [None; 2],
         }
     }
 
@@ -118,9 +116,10 @@ impl View {
         let mut traits = format.traits | Traits::ALIVE | shape(info.view_type);
         traits |= match used {
             Use::Surface => Traits::SURFACE | format::surface_traits(info.format, features),
-            Use::Texture | Use::FirstLevel => Traits::TEXTURE | format::texture_traits(features),
+            Use::Texture => Traits::TEXTURE | format::texture_traits(features),
         };
-        traits.set(Traits::UNNORMALIZED, range.level_count == 1);
+        // Vulkan allows such a sampler any one level, but lavapipe gives only ones from a level that is not the first.
+        traits.set(Traits::COUNTS_TEXELS, range.level_count == 1 && range.base_mip_level == 0);
         let vk::Extent3D { width, height, depth } = self.image.extent;
         let mut size = [width, height, depth].map(|size| size.unbounded_shr(range.base_mip_level).max(1));
         match info.view_type {
@@ -159,9 +158,6 @@ impl View {
         // A descriptor has one aspect (VUID-VkDescriptorImageInfo-imageView-01976).
         if range.aspect_mask == Aspect::DEPTH | Aspect::STENCIL {
             (range.aspect_mask, differs) = (Aspect::DEPTH, true);
-        }
-        if used == Use::FirstLevel && range.level_count > 1 {
-            (range.level_count, differs) = (1, true);
         }
         if used == Use::Surface {
             // A storage image has no mapping (VUID-VkWriteDescriptorSet-descriptorType-00336).

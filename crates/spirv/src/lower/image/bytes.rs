@@ -66,11 +66,15 @@ impl<'h, 'b, 'f> Channels<'h, 'b, 'f> {
         self.converted(&[0, 1, 2, 3].map(extended), fraction, small_float)
     }
 
-    /// An integer that its channel cannot hold becomes the nearest that it can.
+    /// An integer that its channel cannot hold becomes the nearest that it can, and a NaN becomes the fraction 0.
     pub fn saturated(&self, components: [Value; 4], number: TexelNumber) -> [Value; 4] {
         let b = self.handle.b;
         std::array::from_fn(|channel| match number {
-            TexelNumber::Float => components[channel],
+            TexelNumber::Float => b.select(
+                b.and(self.handle.has(Traits::NORMALIZED), b.is_nan(components[channel])),
+                0,
+                components[channel],
+            ),
             TexelNumber::Unsigned => b.extreme(false, false, components[channel], self.ones(channel)),
             TexelNumber::Signed => {
                 let most = b.shr(self.ones(channel), 1, false);

@@ -88,7 +88,7 @@ impl<'b, 'f> Handle<'b, 'f> {
     }
 }
 
-pub fn bits(traits: Traits) -> u64 {
+fn bits(traits: Traits) -> u64 {
     traits.bits().into()
 }
 

@@ -88,10 +88,8 @@ fn needs(
             } else if is_computed && !context.target.has(Capabilities::COMPUTED_TEXEL_OFFSETS) {
                 let what = "a texel offset that is not a constant".into();
                 Err(Refusal::DeviceLacks { line: inst.line, what, feature: "maintenance8" })
-            } else if texture::suits_any_sampler(op, geometry, offset) {
-                of_texture(Traits::OF_SAMPLERS)
             } else {
-                of_texture(Traits::OF_SAMPLERS - Traits::UNNORMALIZED)
+                of_texture(Traits::OF_SAMPLERS)
             }
         }
         _ if geometry.cube => untranslatable("a cube at integer coordinates"),

@@ -57,7 +57,7 @@ pub fn store(handle: &Handle<'_, '_>, access: SurfaceAccess, arguments: &[Value]
 fn store_components(handle: &Handle<'_, '_>, at: &[Value], elements: &[Value]) {
     let given: [_; 4] = std::array::from_fn(|index| elements.get(index).copied().unwrap_or_else(|| handle.b.word(0)));
     let write = |number, components: &[Value]| handle.access_as(TexelAccess::Write, number, &[at, components].concat());
-    // The GPUs that need no types saturate integers by themselves, which Vulkan does not promise.
+    // The GPUs that need no types saturate by themselves, which Vulkan does not promise.
     match handle.is_untyped {
         true => write(TexelNumber::Float, &given),
         false => handle.for_its_number(|number| write(number, &Channels::new(handle).saturated(given, number))),

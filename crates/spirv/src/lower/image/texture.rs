@@ -4,7 +4,7 @@ use cuvee_ptx::Type;
 use cuvee_ptx::ir::{Comparison, Geometry, ImageForm, ImageOp, ImageQuery};
 use cuvee_ssa::{Builder, Float, Function, TexelAccess, TexelNumber, Unary, Value, Values, Width};
 
-use super::handle::{Handle, bits};
+use super::handle::Handle;
 use crate::images::{SamplerEntry, Traits, VIEW_BITS, ViewEntry};
 
 const LAYER: usize = 0;
@@ -20,26 +20,22 @@ pub fn offset<'a>(function: &Function, geometry: Geometry, arguments: &'a [Value
     if offset.iter().all(|&value| function.as_constant(value) == Some(0)) { &[] } else { offset }
 }
 
-/// Whether Vulkan allows the instruction a sampler whose coordinates count texels.
-pub fn suits_any_sampler(op: ImageOp, geometry: Geometry, offset: &[Value]) -> bool {
-    op == ImageOp::Sample && geometry.axes < 3 && !geometry.layered && offset.is_empty()
-}
-
 pub fn sample(handle: &Handle<'_, '_>, op: ImageOp, form: ImageForm, arguments: &[Value]) -> Values {
     let (b, geometry) = (handle.b, form.geometry);
     let offset = offset(&b.function(), geometry, arguments);
-    let is_plain = suits_any_sampler(op, geometry, offset);
-    // Any other takes the sampler's normalised twin, and scales what counts texels. A direction has no scale.
+    // Vulkan allows few instructions and views to a sampler whose coordinates count texels. The rest take its normalised
+    // twin, and scale their coordinates. A direction has no scale.
+    let mut takes_twin = counts_texels(handle);
+    if op == ImageOp::Sample && geometry.axes < 3 && !geometry.layered && offset.is_empty() {
+        takes_twin = b.and(takes_twin, b.not(handle.has(Traits::COUNTS_TEXELS)));
+    }
     let along_axes = |first: usize| {
         (0..).zip(&arguments[first..][..geometry.axes.into()]).map(move |(axis, &value)| {
-            if is_plain || geometry.cube {
-                return value;
-            }
-            let scaled = b.float(Float::Mul, &[value, handle.word(ViewEntry::SCALE + axis)]);
-            b.select(counts_texels(handle), scaled, value)
+            let scale = b.select(takes_twin, handle.word(ViewEntry::SCALE + axis), b.number(Width::B32, 1.0));
+            if geometry.cube { value } else { b.float(Float::Mul, &[value, scale]) }
         })
     };
-    let mut all = vec![if is_plain { handle.sampler_slot } else { b.shr(handle.sampler, u64::from(VIEW_BITS), false) }];
+    let mut all = vec![b.select(takes_twin, b.shr(handle.sampler, u64::from(VIEW_BITS), false), handle.sampler_slot)];
     all.extend(along_axes(COORDINATES));
     if geometry.layered {
         all.push(b.unary(Unary::IntegerToFloat { signed: false }, arguments[LAYER], Width::B32));
@@ -113,7 +109,7 @@ fn extent(handle: &Handle<'_, '_>, axis: u32, level: Value) -> Value {
 }
 
 fn counts_texels(handle: &Handle<'_, '_>) -> Value {
-    handle.b.compare(handle.b.and(handle.sampler, bits(Traits::UNNORMALIZED)), Comparison::Ne, 0)
+    handle.b.compare(handle.b.and(handle.sampler, 1 << SamplerEntry::COUNTS_TEXELS_SHIFT), Comparison::Ne, 0)
 }
 
 /// NVIDIA's hardware keeps four bits of an offset, and every Vulkan device takes that many.
