@@ -1,4 +1,4 @@
-//! What a kernel may ask of a sampler beyond what Vulkan lets a shader ask.
+//! The rarer ways of sampling, some of which Vulkan does not let a shader ask for.
 
 use vk::{DescriptorType as Descriptor, Filter, ImageViewType as Kind, SamplerAddressMode as Mode};
 
@@ -8,6 +8,8 @@ use crate::support::probe::*;
 use crate::support::texels::Format;
 
 pub const CASES: &[Case] = &[
+    case!(gradients_work_in_every_shape, Plain, "`tex.grad` chooses the level of layers, volumes and cubes too."),
+    case!(layers_and_cubes_are_gathered, Plain, "`tld4` takes its four texels from a layer or from a face."),
     case!(offsets_may_be_computed, Plain, "Each thread may have a texel offset of its own, at any level."),
     case!(
         unnormalized_sampler_serves_all,
@@ -24,6 +26,77 @@ pub const CASES: &[Case] = &[
 
 fn counting_texels(mode: Mode) -> vk::SamplerCreateInfo<'static> {
     sampler(Filter::NEAREST, mode).unnormalized_coordinates(true).max_lod(0.0)
+}
+
+/// A picture of 16 texels a side, and a texture of it with no filter.
+fn pyramid(prober: &Prober<'_>, kind: Kind) -> Result<(Picture, Handle)> {
+    let size = match kind {
+        Kind::TYPE_1D_ARRAY => [16, 1, 3],
+        Kind::TYPE_3D => [16; 3],
+        Kind::CUBE => [16, 16, 6],
+        _ => [16, 16, 12],
+    };
+    let picture = Picture::new(prober, Plan::new(Format::RGBA8, kind, size).mipmapped())?;
+    let texture = prober.texture(&picture, &nearest())?;
+    Ok((picture, texture))
+}
+
+/// The probe for a point of a level, in texels. In a cube it is on the face +Z, whose s and t are x and -y.
+fn probe_in(kind: Kind, size: [u32; 3], at: [f64; 3]) -> Probe {
+    let [x, y, z] = std::array::from_fn(|axis| at[axis] / f64::from(size[axis]));
+    match kind {
+        Kind::CUBE | Kind::CUBE_ARRAY => Probe::point(at[2] as u32 / 6, [2.0 * x - 1.0, 1.0 - 2.0 * y, 1.0], 0.0),
+        _ => Probe::point(at[2] as u32, [x, y, z], 0.0),
+    }
+}
+
+fn is_probed(kind: Kind, [.., slice]: [u32; 3]) -> bool {
+    !matches!(kind, Kind::CUBE | Kind::CUBE_ARRAY) || slice % 6 == 4
+}
+
+fn gradients_work_in_every_shape(cx: &Context) -> Result<()> {
+    let mut prober = Prober::new(cx)?;
+    let ptx = |kind| match kind {
+        Kind::TYPE_1D_ARRAY => ("a1d", "{layer, x}", "{d0}, {d1}"),
+        Kind::TYPE_2D_ARRAY => ("a2d", "{layer, x, y, y}", "{d1, d1}, {d1, d0}"),
+        Kind::TYPE_3D => ("3d", "{x, y, z, z}", "{d1, d1, d0, d1}, {d1, d1, d1, d1}"),
+        _ => ("cube", "{x, y, z, z}", "{d0, d1, d1, d1}, {d1, d1, d1, d1}"),
+    };
+    for_each(cx, [Kind::TYPE_1D_ARRAY, Kind::TYPE_2D_ARRAY, Kind::TYPE_3D, Kind::CUBE], |&kind| {
+        let (shape, at, gradients) = ptx(kind);
+        prober.write_kernel(&format!("tex.grad.{shape}.v4.f32.f32 {{d0, d1, d2, d3}}, [h, {at}], {gradients};"))?;
+        let (picture, texture) = pyramid(&prober, kind)?;
+        let mut expected = Vec::new();
+        for level in &picture.levels[..3] {
+            // A face is two units wide.
+            let step = if kind == Kind::CUBE { 2.0 } else { 1.0 } / level.size[0] as f32;
+            let probe = |at: [u32; 3]| probe_in(kind, level.size, at.map(|it| f64::from(it) + 0.5));
+            let places = level.places().filter(|&at| is_probed(kind, at));
+            expected.extend(places.map(|at| (probe(at).with([step.to_bits(), 0, 0, 0]), level.colour(at))));
+        }
+        prober.expect(Op::Written, &texture, &Format::RGBA8, &expected, EXACT)
+    })
+}
+
+fn layers_and_cubes_are_gathered(cx: &Context) -> Result<()> {
+    let mut prober = Prober::new(cx)?;
+    for_each(cx, [Kind::TYPE_2D_ARRAY, Kind::CUBE, Kind::CUBE_ARRAY], |&kind| {
+        let (shape, at) = match kind {
+            Kind::TYPE_2D_ARRAY => ("a2d", "{layer, x, y, y}"),
+            Kind::CUBE => ("cube", "{x, y, z, z}"),
+            _ => ("acube", "{layer, x, y, z}"),
+        };
+        prober.write_kernel(&format!("tld4.b.{shape}.v4.f32.f32 {{d0, d1, d2, d3}}, [h, {at}];"))?;
+        let (picture, texture) = pyramid(&prober, kind)?;
+        let level = &picture.levels[0];
+        let expect = |[x, y, z]: [u32; 3]| {
+            let texels =
+                [[0, 1], [1, 1], [1, 0], [0, 0]].map(|[right, down]| level.colour([x + right, y + down, z])[2]);
+            (probe_in(kind, level.size, [x + 1, y + 1, z].map(f64::from)), texels)
+        };
+        let places = level.places().filter(|&at| at[0] < 15 && at[1] < 15 && is_probed(kind, at));
+        prober.expect(Op::Written, &texture, &Format::RGBA8, &places.map(expect).collect::<Vec<_>>(), EXACT)
+    })
 }
 
 fn offsets_may_be_computed(cx: &Context) -> Result<()> {

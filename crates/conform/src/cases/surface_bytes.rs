@@ -17,6 +17,8 @@ pub const CASES: &[Case] = &[
         "Each operation of `sured.b`, with or without a sign, on either kind of integer."
     ),
     case!(formatted_integers_saturate, Layer, "`sust.p` stores the nearest integer that a channel can hold."),
+    case!(formatted_reductions_take_the_sign, Checked, "`sured.p` counts texels, and compares as the format does."),
+    case!(stores_are_seen_after_a_barrier, Checked, "A thread loads what another of its block has stored."),
     case!(cube_is_six_layers, Layer, "A surface of a cube view has its faces as layers."),
 ];
 
@@ -132,6 +134,32 @@ fn every_reduction_works(cx: &Context) -> Result<()> {
             picture.expect(&[level])
         })
     })
+}
+
+fn formatted_reductions_take_the_sign(cx: &Context) -> Result<()> {
+    let mut prober = Prober::new(cx)?;
+    prober.write_kernel("sured.p.max.2d.b32.trap [h, {x, y}], d0;")?;
+    for_each(cx, [Format::WORD, Format::new(vk::Format::R32_SINT, Number::Sint, &[32])], |&format| {
+        let picture = picture(&prober, format)?;
+        let (old, new) =
+            (&picture.levels[0], Level::random(&format, picture.plan.size, &mut fastrand::Rng::with_seed(9)));
+        let probes: Vec<_> = new.places().map(|at| Probe::at(at).with([format.word(new.colour(at)[0]); 4])).collect();
+        prober.probe(Op::Written, &prober.surface(&picture.whole())?, &probes)?;
+        let larger = old.places().flat_map(|at| format.word(old.colour(at)[0].max(new.colour(at)[0])).to_le_bytes());
+        picture.expect(&[Level::new(old.size, larger.collect(), |_| [0.0; 4])])
+    })
+}
+
+fn stores_are_seen_after_a_barrier(cx: &Context) -> Result<()> {
+    let mut prober = Prober::new(cx)?;
+    prober.write_kernel(
+        "sust.b.2d.b32.trap [h, {x, y}], {d0}; bar.sync 0; xor.b32 y, y, 1; suld.b.2d.b32.trap {d0}, [h, {x, y}];",
+    )?;
+    let picture = picture(&prober, Format::RGBA8)?;
+    let probes: Vec<_> =
+        (0..64).map(|index| Probe::at([index % 32 * 4, index / 32, 0]).with([index, 0, 0, 0])).collect();
+    let expected: Vec<_> = (0..64).map(|index| [index ^ 32, 0, 0, 0]).collect();
+    expect_same("what was loaded", &prober.probe(Op::Written, &prober.surface(&picture.whole())?, &probes)?, &expected)
 }
 
 fn formatted_integers_saturate(cx: &Context) -> Result<()> {

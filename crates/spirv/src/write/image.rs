@@ -164,8 +164,8 @@ impl Writer<'_> {
         }
     }
 
-    /// CUDA promises nothing about a surface that a launch both writes and reads. But on its GPUs a block sees its own
-    /// stores after a barrier, and so it does here.
+    /// CUDA promises nothing about a surface that a launch both writes and reads. Here, as on softcuda, a block sees its
+    /// own stores after a barrier.
     fn share_texel(&mut self, direction: ImageOperands, options: &mut Options) {
         if self.memory.orders_images() {
             options.add(direction | ImageOperands::NON_PRIVATE_TEXEL, &[self.word(Scope::Workgroup as u32)]);

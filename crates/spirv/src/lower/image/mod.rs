@@ -3,6 +3,8 @@
 mod bytes;
 mod handle;
 mod surface;
+#[cfg(test)]
+mod tests;
 mod texture;
 
 use cuvee_ptx::ir::{ImageForm, ImageOp};
