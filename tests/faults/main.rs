@@ -30,6 +30,7 @@ mod releases;
 mod replay;
 mod resources;
 mod routing;
+mod shader_threads;
 mod shaders;
 mod startup;
 mod state;
@@ -93,6 +94,7 @@ const LISTS: &[&[Test]] = &[
     replay::TESTS,
     resources::TESTS,
     routing::TESTS,
+    shader_threads::TESTS,
     shaders::TESTS,
     startup::TESTS,
     state::TESTS,

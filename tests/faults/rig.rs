@@ -37,11 +37,15 @@ pub static MESSAGES: LazyLock<Arc<Messages>> = LazyLock::new(Arc::default);
 #[error("{0}")]
 pub struct Unavailable(pub String);
 
-/// Runs `body`, and fails if it hangs, breaks a rule of the fakes or of validation, or leaves an object, a descriptor or a thread.
-pub fn checked<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    // A hang ends the process. A run inside another one starts the clock again.
+/// A hang ends the process. A test that does many things calls this before each.
+pub fn restart_clock() {
     // SAFETY: this only sets the process's timer.
     unsafe { libc::alarm(2 * PATIENCE.as_secs() as u32) };
+}
+
+/// Runs `body`, and fails if it hangs, breaks a rule of the fakes or of validation, or leaves an object, a descriptor or a thread.
+pub fn checked<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    restart_clock();
     let before = descriptors();
     let result = body();
     let mut complaints = journal::take_complaints();

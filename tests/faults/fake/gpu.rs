@@ -188,7 +188,7 @@ pub(super) unsafe fn perform(name: &str, below: usize, words @ [a, b, c, d, _, f
     }
 }
 
-unsafe fn find<'a, T: TaggedStructure + 'a>(head: *const c_void) -> Option<&'a mut T> {
+pub(super) unsafe fn find<'a, T: TaggedStructure + 'a>(head: *const c_void) -> Option<&'a mut T> {
     // SAFETY: the callers pass a valid chain.
     unsafe { structs(head, T::STRUCTURE_TYPE) }.next()
 }

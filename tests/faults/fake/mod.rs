@@ -8,6 +8,7 @@ mod cuda;
 mod gpu;
 pub mod graphs;
 pub mod journal;
+mod modest;
 mod own_path;
 mod pages;
 mod stub;
@@ -22,6 +23,7 @@ use parking_lot::RwLock;
 use tempfile::TempDir;
 
 pub use self::cuda::{hold_streams, shut_down_cuda};
+pub use self::modest::IS_MODEST;
 pub use self::own_path::{Launch, in_band_launches, refuse_modules};
 use crate::harness::Installation;
 

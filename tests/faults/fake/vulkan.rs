@@ -209,6 +209,7 @@ unsafe fn enter(slot: usize, words: Words) -> usize {
         pages::note_release(name, words);
         let below = take_link(name, words).unwrap_or(below);
         let result = if machine().vendor.is_some() { gpu::perform(name, below, words) } else { call(below, &words) };
+        super::modest::reduce(name, words);
         if result as i32 == 0 {
             note_creation(name, words);
             pages::note_success(name, words);

@@ -2,9 +2,11 @@
 
 mod compiled;
 mod faults;
+mod generator;
 mod language;
 mod optimized;
 mod progress;
 mod random;
 mod rig;
+mod text;
 mod warps;

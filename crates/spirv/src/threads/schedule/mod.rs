@@ -71,12 +71,16 @@ pub fn schedule(function: &mut Function, block: [u32; 3], target: &Target) -> Re
         }
         _ => true,
     };
-    let counts_arrivals = !instructions(function).all(is_for_all);
+    let is_for_some = !instructions(function).all(is_for_all);
+    let barriers = instructions(function).filter(|inst| Level::of(inst.op) == Level::Block);
+    let mut numbers = barriers.map(|inst| function.as_constant(inst.arguments[0]));
+    let has_one_number = numbers.next().is_none_or(|first| first.is_some() && numbers.all(|number| number == first));
+    drop(numbers);
     let analysis = Analysis::new(function, &layout)?;
     let hazards = hazards::find(function, &analysis);
     passes::simplify(function);
-    if yields || counts_arrivals || hazards.at_barriers || hazards.in_warps {
-        take_turns(function, yields || hazards.in_warps, counts_arrivals);
+    if yields || is_for_some || hazards.at_barriers || hazards.in_warps {
+        take_turns(function, yields || hazards.in_warps, is_for_some || !has_one_number);
     }
     Ok(())
 }

@@ -39,7 +39,7 @@ pub struct State {
     vote: Variable,
     /// The votes at the barrier that last let the thread go.
     count: Variable,
-    /// Whether some barrier is not simply for the whole block.
+    /// Whether there is more than one barrier for the whole block.
     counts_arrivals: bool,
     /// A bit for each barrier's number that is used.
     barriers: u32,
@@ -97,7 +97,6 @@ impl State {
 
     /// Returns where the count of votes will be.
     pub fn wait_at_barrier(&mut self, b: &Builder<'_>, op: BarrierOp, arguments: &[Value]) -> Variable {
-        // Threads that all must come to a barrier cannot be at two, so there its number says nothing.
         let number = if self.counts_arrivals { b.and(arguments[0], BARRIERS - 1) } else { b.word(0) };
         self.barriers |= b.as_constant(number).map_or(u32::MAX, |number| 1 << number);
         self.has_votes |= arguments.len() > 2;
