@@ -124,7 +124,7 @@ impl Expander<'_, '_> {
         let series = self.series(square, 6, |n| (-1f64).powi(n) / factorial(2 * n + i32::from(!is_cosine)));
         let value = match is_cosine {
             true => series,
-            false => self.lesser(self.greater(self.times(series, angle), self.single(-1.0)), self.single(1.0)),
+            false => self.lesser(self.single(1.0), self.greater(self.single(-1.0), self.times(series, angle))),
         };
         self.xor(value, self.shl(rounded, 31))
     }

@@ -50,7 +50,7 @@ impl Expander<'_, '_> {
             (value, from) = (self.widen(value, from), F32);
         }
         if integral && (to.is_float() || whole != Rounding::Zero) {
-            value = self.float(Float::Round(whole), &[value]);
+            value = self.whole_number(value, whole);
         }
         if !to.is_float() {
             return self.float_to_integer(value, from, to);
@@ -78,6 +78,23 @@ impl Expander<'_, '_> {
         };
         let result = self.clamp(result, to, mode);
         if mode.ftz && to == F32 { self.never_subnormal(result) } else { result }
+    }
+
+    fn whole_number(&self, value: Value, rounding: Rounding) -> Value {
+        if self.gpu.is_none() || self.width(value) == Width::B32 || matches!(rounding, Rounding::Down | Rounding::Up) {
+            return self.float(Float::Round(rounding), &[value]);
+        }
+        // Workaround "lavapipe's double rounding": in 26, `Trunc` and `RoundEven` are wrong for some doubles.
+        let size = self.abs(value);
+        let whole = if rounding == Rounding::Zero {
+            self.float(Float::Round(Rounding::Down), &[size])
+        } else {
+            // From this number on, doubles are whole. So a sum with it does the rounding.
+            let anchor = self.number(Width::B64, 2f64.powi(52));
+            let rounded = self.float(Float::Sub, &[self.float(Float::Add, &[size, anchor]), anchor]);
+            self.select(self.float_compare(size, Lt, anchor), rounded, size)
+        };
+        self.float(Float::CopySign, &[whole, value])
     }
 
     fn float_to_integer(&self, value: Value, from: Type, to: Type) -> Value {
