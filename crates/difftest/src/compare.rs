@@ -18,15 +18,15 @@ pub struct Verdict {
 impl Form {
     /// Compares two drivers' answers. For an approximate form, each must be within the bounds.
     pub fn compare(&self, expected: &Answers, actual: &Answers) -> Verdict {
-        self.compare_excusing(expected, actual, |_, _| false)
+        self.compare_excusing(expected, actual, |_, _, _| false)
     }
 
-    /// `excuses` is asked about each wrong case, with the answer that was expected.
+    /// `excuses` is asked about each wrong case, with its index and the answer that was expected.
     pub(crate) fn compare_excusing(
         &self,
         expected: &Answers,
         actual: &Answers,
-        mut excuses: impl FnMut(&Case, [u64; 2]) -> bool,
+        mut excuses: impl FnMut(usize, &Case, [u64; 2]) -> bool,
     ) -> Verdict {
         let mut verdict = Verdict::default();
         let cases = self.cases();
@@ -54,7 +54,7 @@ impl Form {
                 )),
             };
             verdict.compared += 1;
-            if problem.is_some() && excuses(case, expected) {
+            if problem.is_some() && excuses(index, case, expected) {
                 continue;
             }
             verdict

@@ -10,6 +10,9 @@ use crate::operands::Random;
 /// The bits of a `tf32` that a product ignores.
 const TF32_IGNORED: u64 = (1 << 13) - 1;
 
+/// The block whose elements may be tiny.
+const TINY_BLOCK: usize = 2;
+
 #[derive(Clone, Copy)]
 pub enum Elements {
     /// Whole numbers from -4 to 4. Their sums are exact in every format, whatever the order.
@@ -24,6 +27,13 @@ impl Elements {
         let (Self::Small(element) | Self::Any { element, .. }) = self;
         let draw = |place| self.draw(element, case / BLOCK_THREADS, random) << (place * element.bits());
         (0..element.per_register()).map(draw).sum()
+    }
+
+    /// Whether the matrices of this case's warp hold numbers that are subnormal in this format too.
+    pub fn has_subnormals(self, wide: Format, case: usize) -> bool {
+        let is_tiny =
+            matches!(self, Self::Any { element, tiny: true } if format(element).exponent_bits == wide.exponent_bits);
+        is_tiny && case / BLOCK_THREADS == TINY_BLOCK
     }
 
     fn draw(self, element: Element, block: usize, random: &mut Random) -> u64 {
@@ -41,7 +51,7 @@ impl Elements {
         };
         sign | match block {
             1 => format.power(random.below(10) as i32 - 6) | fraction,
-            2 if tiny => random.below(2) << format.fraction_bits | fraction,
+            TINY_BLOCK if tiny => random.below(2) << format.fraction_bits | fraction,
             // In `e4m3`, these bits are 256.
             3 if random.below(128) == 0 => format.infinity(),
             3 if random.below(512) == 0 => format.sign() - 1,

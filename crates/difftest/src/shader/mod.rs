@@ -8,11 +8,15 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 use cuvee_client::{Adapter, Api, Device, DeviceOptions, Place, Route, Shape, args};
 
-use self::exceptions::Exceptions;
+pub use self::exceptions::refusal;
+use self::exceptions::{Exceptions, Miss};
 use crate::driver::Driver;
 use crate::form::BLOCK_THREADS;
 use crate::recording::Digests;
 use crate::{Answers, CASES, Form, Runner};
+
+/// The kernel of [`misrounded`].
+pub const NEAREST: &str = include_str!("nearest.ptx");
 
 /// How the forms fared on one device.
 #[derive(Default)]
@@ -73,7 +77,13 @@ fn check_form(
     exceptions: &Exceptions,
     form: &Form,
 ) -> Result<BTreeMap<&'static str, usize>> {
-    let (answers, mut causes) = (run(device, form)?, BTreeMap::new());
+    let (answers, mut causes) = (run(device, form), BTreeMap::new());
+    if let Some((cause, words)) = refusal(form) {
+        let error = answers.err().with_context(|| format!("it runs, though it is listed as refused: {cause}"))?;
+        ensure!(format!("{error:#}").contains(words), error);
+        return Ok([(cause, CASES)].into());
+    }
+    let answers = answers?;
     let is_recorded = form.seed == 0 || form.is_approximate();
     if is_recorded && digests.check(form, &answers).is_ok() {
         return Ok(causes);
@@ -82,8 +92,11 @@ fn check_form(
     if is_recorded {
         digests.check(form, &expected).context("the reference")?;
     }
-    let verdict = form.compare_excusing(&expected, &answers, |case, expected| {
-        exceptions.cause(form, case, expected).map(|cause| *causes.entry(cause).or_default() += 1).is_some()
+    let verdict = form.compare_excusing(&expected, &answers, |index, operands, expected| {
+        exceptions
+            .cause(&Miss { form, index, operands, expected })
+            .map(|cause| *causes.entry(cause).or_default() += 1)
+            .is_some()
     });
     let examples: String = verdict.mismatches.iter().take(2).map(|line| format!("\n    {line}")).collect();
     ensure!(verdict.mismatches.is_empty(), "{} cases differ{examples}", verdict.mismatches.len());
@@ -103,7 +116,7 @@ fn run(device: &Device, form: &Form) -> Result<Answers> {
 /// operands hardly ever come close enough to a tie to show that a refinement is one step short.
 pub fn misrounded(adapter: &Adapter) -> Result<[u32; 3]> {
     let device = adapter.open(&DeviceOptions::new(Api::Nv))?;
-    let kernel = device.module(include_bytes!("nearest.ptx"))?.function("nearest")?;
+    let kernel = device.module(NEAREST.as_bytes())?.function("test")?;
     let counts = device.buffer_from(&[0_u32; 4], Place::Host)?;
     device.run(|commands| commands.launch(&kernel, Shape::covering(1 << 23, 256), &args![counts.address()]))?;
     let counts = counts.read::<u32>()?;
