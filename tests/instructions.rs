@@ -90,7 +90,10 @@ fn on_lavapipe(job: &str) -> Result<()> {
 
 fn validate() -> Result<()> {
     let with = |capabilities| Target { capabilities, ..Target::typical() };
-    let asks = Capabilities::KEEP_SUBNORMALS_32 | Capabilities::FLUSH_SUBNORMALS_32 | Capabilities::FMA;
+    let asks = Capabilities::KEEP_SUBNORMALS_32
+        | Capabilities::FLUSH_SUBNORMALS_32
+        | Capabilities::FLUSHES_UNASKED
+        | Capabilities::FMA;
     let targets = [Target::typical(), with(Target::typical().capabilities - asks), with(Capabilities::FLOAT64)];
     targets.iter().try_for_each(|target| validate_kernel(shader::NEAREST, target))?;
     thread::scope(|scope| {

@@ -62,7 +62,7 @@ fn known(driver: &VulkanDriver) -> Can {
     // Once Mesa has `OpFmaKHR` for a GPU, it feels free to split GLSL's `Fma`.
     let mesa_fuses = if driver.features.contains(&Feature::FMA_32) { Can::empty() } else { fuses };
     match driver.id {
-        DriverId::NVIDIA_PROPRIETARY => fuses | Can::FLUSHES_UNASKED | Can::ORDERS_ZEROS | Can::NVIDIA_ESTIMATES,
+        DriverId::NVIDIA_PROPRIETARY => fuses | Can::ORDERS_ZEROS | Can::NVIDIA_COMPILER,
         // RADV always splits it before RDNA2, which is the first with shading rates.
         DriverId::MESA_RADV if !driver.lists(fragment_shading_rate::NAME) => Can::ORDERS_ZEROS | Can::ACCURATE_POWERS,
         // NVK has NVIDIA's instructions, but may build its functions from them in other ways.

@@ -84,8 +84,9 @@ bitflags::bitflags! {
         const ACCURATE_ROOTS = 1 << 45;
         /// Likewise, `Accuracy::Powers`.
         const ACCURATE_POWERS = 1 << 46;
-        /// Likewise, `Accuracy::Nvidia`.
-        const NVIDIA_ESTIMATES = 1 << 47;
+        /// The driver is NVIDIA's own. It reaches `Accuracy::Nvidia`, rounds to nearest unasked, and flushes
+        /// single-precision subnormals only in some instructions.
+        const NVIDIA_COMPILER = 1 << 47;
 
         /// The device has [image handles](crate::images): arrays of descriptors that any thread may index, cube arrays,
         /// `shaderImageGatherExtended` and `VK_KHR_format_feature_flags2`. Without them, every handle is a fault.

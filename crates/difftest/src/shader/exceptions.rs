@@ -15,6 +15,8 @@ const REFUSED: &[(&str, &str, &str)] = &[
     (".exch.b128", "refused: Vulkan has no 128-bit atomics", "128-bit atomic"),
 ];
 
+const NVIDIA: vk::DriverId = vk::DriverId::NVIDIA_PROPRIETARY;
+
 struct Exception {
     cause: &'static str,
     /// Whether a device has this cause.
@@ -25,8 +27,18 @@ struct Exception {
 const EXCEPTIONS: &[Exception] = &[
     Exception {
         cause: "the device flushes single-precision subnormals",
-        holds_on: |_, controls| controls.shader_denorm_preserve_float32 == vk::FALSE,
+        holds_on: |driver, controls| driver != NVIDIA && controls.shader_denorm_preserve_float32 == vk::FALSE,
         bears_on: |miss| !miss.form.name.contains(".ftz") && miss.meets_subnormal("f32"),
+    },
+    Exception {
+        cause: "NVIDIA's driver flushes single-precision subnormals in multiply-adds, sines and `.sat`",
+        holds_on: |driver, controls| driver == NVIDIA && controls.shader_denorm_preserve_float32 == vk::FALSE,
+        bears_on: |miss| {
+            let has = |part| miss.form.name.contains(part);
+            ["fma.rn", "mad.rn", "mma.", "sin.", ".sat"].into_iter().any(has)
+                && !has(".ftz")
+                && miss.meets_subnormal("f32")
+        },
     },
     Exception {
         cause: "lavapipe flushes double-precision subnormals",

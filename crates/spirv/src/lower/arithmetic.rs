@@ -12,7 +12,7 @@ use crate::{Capabilities, Refusal, Target};
 pub fn expand_arithmetic(function: &mut Function, context: &Context<'_>) -> Result<(), Refusal> {
     let target = context.target;
     let levels = [
-        (Capabilities::NVIDIA_ESTIMATES, Accuracy::Nvidia),
+        (Capabilities::NVIDIA_COMPILER, Accuracy::Nvidia),
         (Capabilities::ACCURATE_POWERS, Accuracy::Powers),
         (Capabilities::ACCURATE_ROOTS, Accuracy::Roots),
     ];
@@ -82,6 +82,8 @@ impl Target {
             Subnormals::Kept
         } else if self.has(Capabilities::FLUSH_SUBNORMALS_32) || self.has(Capabilities::FLUSHES_UNASKED) {
             Subnormals::Flushed
+        } else if self.has(Capabilities::NVIDIA_COMPILER) {
+            Subnormals::FlushedByFma
         } else {
             Subnormals::Unknown
         }

@@ -22,9 +22,11 @@ impl Writer<'_> {
         for (bits, controls, keeps) in widths {
             let flushes =
                 bits == 32 && subnormals == Subnormals::Flushed && target.has(Capabilities::FLUSH_SUBNORMALS_32);
+            // Asked to round to nearest, NVIDIA's driver makes each reciprocal exact, which takes three times as long.
+            let rounds = target.has(controls) && !(bits == 32 && target.has(Capabilities::NVIDIA_COMPILER));
             let modes = [
                 (target.has(controls), Capability::SignedZeroInfNanPreserve, ExecutionMode::SignedZeroInfNanPreserve),
-                (target.has(controls), Capability::RoundingModeRTE, ExecutionMode::RoundingModeRTE),
+                (rounds, Capability::RoundingModeRTE, ExecutionMode::RoundingModeRTE),
                 (target.has(keeps), Capability::DenormPreserve, ExecutionMode::DenormPreserve),
                 (flushes, Capability::DenormFlushToZero, ExecutionMode::DenormFlushToZero),
             ];
@@ -59,7 +61,8 @@ impl Writer<'_> {
         (self.op(Op::Select, bits, &[are_equal, merged, chosen]), bits)
     }
 
-    /// A quotient and a root are only as close as Vulkan promises. No exact instruction of PTX comes here as one.
+    /// A quotient and a root are only as close as Vulkan promises. An expansion asks for them only where that is
+    /// enough, or where the driver is known to do better.
     fn on_floats(&mut self, op: Float, ty: Ty, operands: &[Word]) -> Word {
         let id = match op {
             Float::Add => self.op(Op::FAdd, ty, operands),

@@ -67,15 +67,12 @@ impl Expander<'_, '_> {
         }
         let limit = if op == FloatOp::Ex2 { -126.0 } else { 2f64.powi(-126) };
         let is_tiny = self.float_compare(x, Lt, self.single(limit));
-        let choose = |tiny, usual| self.select(is_tiny, self.single(tiny), self.single(usual));
-        match op {
-            FloatOp::Ex2 => {
-                let power = self.estimate(op, self.float(Float::Add, &[x, choose(32.0, 0.0)]));
-                self.times(power, choose(2f64.powi(-32), 1.0))
-            }
-            _ => self
-                .float(Float::Sub, &[self.estimate(op, self.times(x, choose(2f64.powi(32), 1.0))), choose(32.0, 0.0)]),
+        if op == FloatOp::Ex2 {
+            let power = self.estimate(op, self.select(is_tiny, self.times(x, self.single(0.5)), x));
+            return self.select(is_tiny, self.times(power, power), power);
         }
+        let logarithm = self.estimate(op, self.select(is_tiny, self.times(x, self.single(2f64.powi(24))), x));
+        self.select(is_tiny, self.float(Float::Sub, &[logarithm, self.single(24.0)]), logarithm)
     }
 
     fn own_tangent(&self, x: Value) -> Value {

@@ -3,11 +3,12 @@
 //! A Vulkan driver would do so too if it were let, but the same freedom lets it reorder sums, which PTX forbids.
 
 use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashSet;
 
 use super::Gpu;
 use crate::Precision::{Exact, MayContract};
 use crate::analysis::reachable_blocks;
-use crate::{Float, Function, Native, Op, Precision, Value, Values, rewrite};
+use crate::{Float, Function, Native, Op, Precision, Value, Values, Width, rewrite};
 
 pub fn contract(function: &mut Function, gpu: Gpu) {
     let mut uses = SecondaryMap::<Value, u32>::new();
@@ -38,5 +39,19 @@ pub fn contract(function: &mut Function, gpu: Gpu) {
             *subtracted = b.value(like(Float::Neg, Exact), &[*subtracted], b.width(*subtracted));
         }
         Some(Values::from_slice(&[b.value(like(Float::Fma, Exact), &operands, b.width(operands[0]))]))
+    });
+}
+
+/// Turns these sums and products of single precision into multiply-adds that are equal to them.
+pub fn write_as_fma(function: &mut Function, values: &FxHashSet<Value>) {
+    rewrite(function, |b, inst| {
+        let (Op::Float(op, _), &[x, y]) = (inst.op, &inst.arguments[..]) else { return None };
+        let operands = match op {
+            _ if !values.contains(&inst.results[0]) => return None,
+            Float::Add => [x, b.number(Width::B32, 1.0), y],
+            Float::Sub => [y, b.number(Width::B32, -1.0), x],
+            _ => [x, y, b.number(Width::B32, -0.0)],
+        };
+        Some(Values::from_slice(&[b.float(Float::Fma, &operands)]))
     });
 }

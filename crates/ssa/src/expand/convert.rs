@@ -147,6 +147,11 @@ impl Expander<'_, '_> {
             return self.native(Native::NarrowHalves, &[value]);
         }
         let (wide, format) = (Format::of(from), Format::of(to));
+        if (from, to) == (F32, Bf16) && !mode.finite {
+            // Its sign and exponent are in place already.
+            let nudged = self.add(self.add(value, self.field(value, 16, 1, false)), 0x7fff);
+            return self.shr(self.select(self.is_nan(value), wide.nan(), nudged), 16, false);
+        }
         let (size, dropped) = (self.and(value, wide.sign() - 1), u64::from(wide.digits - format.digits));
         let rebias = ((wide.bias() - format.bias()) as u64) << wide.digits;
         let low = |value| self.resize(value, Width::B32, false);

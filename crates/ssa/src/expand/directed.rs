@@ -31,7 +31,8 @@ impl Expander<'_, '_> {
             FloatOp::Mul => {
                 let value = self.times(values[0], values[1]);
                 let lacking = self.fma(values[0], values[1], self.negated(value));
-                Nearest { value, lacking, is_special: self.is_near_the_ends(value, ty) }
+                let is_special = self.or(self.is_near_the_ends(value, ty), self.has_tiny(ty, [values[0], values[1]]));
+                Nearest { value, lacking, is_special }
             }
             FloatOp::Fma if rounds_to_whole => self.near_addend(values),
             FloatOp::Fma if ty == Type::F32 && self.gpu.is_none() => self.by_double_sum(values),
@@ -73,15 +74,17 @@ impl Expander<'_, '_> {
 
     fn by_two_sum(&self, ty: Type, a: Value, b: Value) -> Nearest {
         let (value, lacking) = self.two_sum(a, b);
-        let mut is_special = self.is_near_the_ends(value, ty);
-        if self.gpu.is_some() {
-            // The error is a multiple of the smaller operand's last digit, which the device might flush.
-            let format = Format::of(ty);
-            let [a, b] = [a, b].map(|term| self.sub(self.and(term, format.sign() - 1), 1));
-            let least = u64::from(format.digits + 2) * format.smallest_normal();
-            is_special = self.or(is_special, self.compare(self.extreme(false, false, a, b), Lt, least));
+        Nearest { value, lacking, is_special: self.or(self.is_near_the_ends(value, ty), self.has_tiny(ty, [a, b])) }
+    }
+
+    /// Whether a GPU might flush either operand, or the error of their sum, which is a multiple of their last digits.
+    fn has_tiny(&self, ty: Type, operands: [Value; 2]) -> Value {
+        if self.gpu.is_none() {
+            return self.truth(false);
         }
-        Nearest { value, lacking, is_special }
+        let format = Format::of(ty);
+        let [a, b] = operands.map(|operand| self.sub(self.and(operand, format.sign() - 1), 1));
+        self.compare(self.extreme(false, false, a, b), Lt, u64::from(format.digits + 2) * format.smallest_normal())
     }
 
     /// Adding a large constant is the usual way to round a product to a whole number. While the sum is within a factor

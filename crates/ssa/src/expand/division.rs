@@ -39,19 +39,13 @@ impl Expander<'_, '_> {
         if mode.approximate && ty == F32 && self.is_accurate(Accuracy::Roots) {
             return self.by_estimate(op, mode.ftz, dividend, last);
         }
-        let quotient = || match self.gpu {
-            Some(_) => self.quotient(ty, mode, dividend, last),
-            None => primitive(Float::Div, &[dividend, last]),
+        let refines = self.gpu.is_some() && !(ty == F64 && self.is_accurate(Accuracy::Nvidia));
+        let quotient = || match refines {
+            true => self.quotient(ty, mode, dividend, last),
+            false => primitive(Float::Div, &[dividend, last]),
         };
         match op {
-            FloatOp::Sqrt | FloatOp::Rsqrt if self.gpu.is_some() => {
-                // Further out, a remainder could be subnormal, or a double would not fit in a single.
-                let (low, high) = if ty == F32 { (-77, 127) } else { (-125, 127) };
-                let [low, high] = [low, high].map(|exponent| self.power_in_top_word(ty, exponent));
-                let usual = if op == FloatOp::Sqrt { self.refined_root(last) } else { self.refined_rsqrt(last) };
-                let is_rare = self.is_outside(self.top_word(last), low..high);
-                self.evaluate_if(is_rare, Arithmetic::Float(op, ty, mode), values, usual)
-            }
+            FloatOp::Sqrt | FloatOp::Rsqrt if self.gpu.is_some() => self.root(op, ty, mode, last),
             FloatOp::Sqrt => primitive(Float::Sqrt, values),
             FloatOp::Rsqrt => primitive(Float::Div, &[one, primitive(Float::Sqrt, values)]),
             // A GPU multiplies by the reciprocal, which is 0 for a huge divisor.
@@ -61,6 +55,14 @@ impl Expander<'_, '_> {
             }
             _ => quotient(),
         }
+    }
+
+    fn root(&self, op: FloatOp, ty: Type, mode: FloatMode, x: Value) -> Value {
+        // Further out, a remainder could be subnormal, or a double would not fit in a single.
+        let [low, high] =
+            [if ty == F32 { -77 } else { -125 }, 127].map(|exponent| self.power_in_top_word(ty, exponent));
+        let usual = if op == FloatOp::Sqrt { self.refined_root(x) } else { self.refined_rsqrt(x) };
+        self.evaluate_if(self.is_outside(self.top_word(x), low..high), Arithmetic::Float(op, ty, mode), &[x], usual)
     }
 
     /// The word with the sign and the exponent.
@@ -75,22 +77,20 @@ impl Expander<'_, '_> {
 
     /// The approximate forms. The estimates know no subnormals, so an operand that is or leads to one is scaled.
     fn by_estimate(&self, op: FloatOp, ftz: bool, dividend: Value, x: Value) -> Value {
-        let (one, power) = (self.single(1.0), |exponent| self.single(2f64.powi(exponent)));
+        let power = |exponent| self.single(2f64.powi(exponent));
         let is_tiny = if ftz { self.truth(false) } else { self.float_compare(self.abs(x), Lt, power(-126)) };
-        let scaled = |value, factor| if factor == one { value } else { self.times(value, factor) };
-        let if_tiny = |exponent| self.select(is_tiny, power(exponent), one);
-        let factor = match op {
-            FloatOp::Div => self.select(self.float_compare(self.abs(x), Gt, power(126)), power(-2), if_tiny(24)),
-            FloatOp::Rcp if !ftz => {
-                self.select(self.float_compare(self.abs(x), Gt, power(126)), power(-2), if_tiny(24))
-            }
-            _ => if_tiny(24),
+        let is_huge = match op {
+            FloatOp::Rcp if ftz => self.truth(false),
+            FloatOp::Rcp | FloatOp::Div => self.float_compare(self.abs(x), Gt, power(126)),
+            _ => self.truth(false),
         };
+        let scaled_if = |condition, value, exponent| self.select(condition, self.times(value, power(exponent)), value);
+        let scaled = |value| scaled_if(is_huge, scaled_if(is_tiny, value, 24), -2);
         match op {
-            FloatOp::Sqrt => scaled(self.estimate(op, scaled(x, factor)), if_tiny(-12)),
-            FloatOp::Rsqrt => scaled(self.estimate(op, scaled(x, factor)), if_tiny(12)),
-            FloatOp::Rcp => scaled(self.estimate(op, scaled(x, factor)), factor),
-            _ => self.times(scaled(dividend, factor), self.estimate(FloatOp::Rcp, scaled(x, factor))),
+            FloatOp::Sqrt => scaled_if(is_tiny, self.estimate(op, scaled(x)), -12),
+            FloatOp::Rsqrt => scaled_if(is_tiny, self.estimate(op, scaled(x)), 12),
+            FloatOp::Rcp => scaled(self.estimate(op, scaled(x))),
+            _ => self.flushed_by_fma(self.times(scaled(dividend), self.estimate(FloatOp::Rcp, scaled(x))), ftz),
         }
     }
 
@@ -118,9 +118,11 @@ impl Expander<'_, '_> {
         let mut is_rare = self.or(is_below(a, least + 2 * format.digits as i32 + 3), is_extreme);
         // A subnormal estimate, or the estimate for a subnormal, lacks digits. A device that flushes makes the
         // quotient 0 or a NaN, which the test above finds.
-        if self.subnormals() != Subnormals::Flushed {
-            is_rare = self.or(is_rare, is_outside(b, -126, 126));
-        }
+        is_rare = match self.subnormals() {
+            Subnormals::Flushed => is_rare,
+            Subnormals::FlushedByFma if ty == F32 => self.or(is_rare, is_below(b, -126)),
+            _ => self.or(is_rare, is_outside(b, -126, 126)),
+        };
         self.evaluate_if(is_rare, Arithmetic::Float(FloatOp::Div, ty, mode), &[a, b], usual)
     }
 

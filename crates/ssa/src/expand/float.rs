@@ -5,7 +5,7 @@ use cuvee_ptx::ir::Comparison::{Eq, Ge, Gt, Lt};
 use cuvee_ptx::ir::{FloatMode, FloatOp, Rounding};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Expander, Subnormals};
+use super::{Accuracy, Expander, Subnormals};
 use crate::evaluate::Format;
 use crate::{Arithmetic, Binary, Float, Native, Op, Precision, Value, Values, Width};
 
@@ -16,6 +16,8 @@ pub(super) struct Flushes {
     never_subnormal: FxHashSet<Value>,
     /// For a value that was flushed by hand, the value before. A device that flushes its operands can take that.
     before: FxHashMap<Value, Value>,
+    /// Sums and products that flush only once they are written as multiply-adds.
+    pub by_fma: FxHashSet<Value>,
 }
 
 impl Expander<'_, '_> {
@@ -80,7 +82,7 @@ impl Expander<'_, '_> {
     pub(super) fn operand(&self, value: Value, ty: Type, ftz: bool) -> Value {
         match ftz {
             // A driver's compiler works on constants with all their digits.
-            true if self.as_constant(value).is_some() => self.flush(value, ty),
+            _ if self.as_constant(value).is_some() && (ftz || self.flushes_anyway(ty)) => self.flush(value, ty),
             _ if self.flushes_anyway(ty) => self.flushes.borrow().before.get(&value).copied().unwrap_or(value),
             true => self.flush(value, ty),
             false => value,
@@ -134,14 +136,41 @@ impl Expander<'_, '_> {
             FloatOp::Min | FloatOp::Max => {}
             _ => mode.ftz |= self.flushes_anyway(ty),
         }
-        let operands: Values = values.iter().map(|&value| self.operand(value, ty, mode.ftz)).collect();
+        let [flushes_operands, flushes_result] = self.flushes_itself(op, ty, mode);
+        let by_hand = mode.ftz && !flushes_operands;
+        let operands: Values = values.iter().map(|&value| self.operand(value, ty, by_hand)).collect();
         let result = match mode.rounding {
-            Rounding::NearestEven if mode.ftz && !self.flushes_anyway(ty) => self.flushed(op, ty, mode, &operands),
+            Rounding::NearestEven if mode.ftz && !flushes_result => self.flushed(op, ty, mode, &operands),
             Rounding::NearestEven => self.nearest(op, ty, mode, &operands),
             _ => self.directed(op, ty, mode, &operands),
         };
         let result = self.clamp(result, ty, mode);
         if mode.ftz { self.never_subnormal(result) } else { result }
+    }
+
+    /// Whether an instruction's `.ftz` needs no code for its operands, and none for its result.
+    fn flushes_itself(&self, op: FloatOp, ty: Type, mode: FloatMode) -> [bool; 2] {
+        use FloatOp::{Add, Cos, Div, DivApproximate, Ex2, Fma, Lg2, Mul, Rcp, Rsqrt, Sin, Sqrt, Sub};
+        let by_fma = self.subnormals() == Subnormals::FlushedByFma && mode.rounding == Rounding::NearestEven;
+        match op {
+            _ if self.flushes_anyway(ty) => [true; 2],
+            // Every subnormal takes the rare branch.
+            Div | Rcp | Sqrt if self.gpu.is_some() && !mode.approximate => [true; 2],
+            Add | Sub | Mul | Fma | Sqrt | Rsqrt | Lg2 | Sin | Cos if by_fma => [true; 2],
+            Rcp | Div | DivApproximate => [false, by_fma],
+            // The power is 1 for any tiny operand, and no estimate of it is subnormal.
+            Ex2 => [true, self.is_accurate(Accuracy::Powers)],
+            _ => [false; 2],
+        }
+    }
+
+    /// Notes a sum or a product that has `.ftz`.
+    pub(super) fn flushed_by_fma(&self, value: Value, ftz: bool) -> Value {
+        self.flushes
+            .borrow_mut()
+            .by_fma
+            .extend((ftz && self.subnormals() == Subnormals::FlushedByFma).then_some(value));
+        value
     }
 
     /// These move bits, so even a device that flushes may let a subnormal through.
@@ -161,8 +190,6 @@ impl Expander<'_, '_> {
         match op {
             // These give no subnormal for operands that have none.
             FloatOp::Min | FloatOp::Max | FloatOp::Sqrt | FloatOp::Rsqrt | FloatOp::Lg2 => result,
-            // A refined quotient is flushed in its rare branch.
-            FloatOp::Div | FloatOp::Rcp if self.gpu.is_some() && !mode.approximate => result,
             // A GPU flushes what would be subnormal if it were rounded with all its digits, even if it then rounds up to
             // a normal number. Twice the result has those digits.
             FloatOp::Mul | FloatOp::Fma | FloatOp::Div if !mode.approximate => {
@@ -178,9 +205,14 @@ impl Expander<'_, '_> {
 
     /// Rounds to nearest, and leaves subnormals to the device.
     pub(super) fn nearest(&self, op: FloatOp, ty: Type, mode: FloatMode, values: &[Value]) -> Value {
-        let is_plain = !mode.saturate && (!mode.ftz || self.flushes_anyway(ty));
+        let is_plain = !mode.saturate && (!mode.ftz || self.flushes_itself(op, ty, mode) == [true; 2]);
         let precision = if mode.may_contract && is_plain { Precision::MayContract } else { Precision::Exact };
-        let primitive = |op| self.value(Op::Float(op, precision), values, Width::of(ty));
+        let primitive = |op| {
+            self.flushed_by_fma(
+                self.value(Op::Float(op, precision), values, Width::of(ty)),
+                mode.ftz && ty == Type::F32 && op != Float::Fma,
+            )
+        };
         match op {
             FloatOp::Add => primitive(Float::Add),
             FloatOp::Sub => primitive(Float::Sub),

@@ -6,6 +6,8 @@ pub enum Subnormals {
     Kept,
     /// They count as zeros, so `.ftz` costs nothing.
     Flushed,
+    /// Multiply-adds and the estimates flush them, except that a reciprocal reads them. All else may keep them.
+    FlushedByFma,
     /// Either may happen.
     #[default]
     Unknown,
@@ -22,7 +24,8 @@ pub enum Accuracy {
     Roots,
     /// Powers of two and logarithms.
     Powers,
-    /// They are the very instructions that PTX names. One correction then makes a quotient or a root exact.
+    /// They are the very instructions that PTX names. One correction then makes a quotient or a root exact, and
+    /// in double precision the device's own quotient is.
     Nvidia,
 }
 

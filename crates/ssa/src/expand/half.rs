@@ -76,7 +76,12 @@ impl Expander<'_, '_> {
         let wide: Values = values.iter().map(|&value| self.widen(value, ty)).collect();
         let result = match op {
             FloatOp::Fma => self.sum_rounded_to_odd(self.times(wide[0], wide[1]), wide[2]),
-            _ => self.nearest(op, F32, FloatMode { may_contract: false, ..mode }, &wide),
+            _ => self.nearest(
+                op,
+                F32,
+                FloatMode { may_contract: false, ftz: mode.ftz && mode.approximate, ..mode },
+                &wide,
+            ),
         };
         let result = self.narrow(result, F32, ty, FloatMode::default());
         let is_safe = op != FloatOp::Fma && self.subnormals() == Subnormals::Kept;

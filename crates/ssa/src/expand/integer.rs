@@ -105,7 +105,10 @@ impl Expander<'_, '_> {
         let bytes = [0, 4, 8, 12].map(|shift| {
             let nibble = self.shr(selector, shift, false);
             let has_bit = |bit: u64| self.compare(self.and(nibble, bit), Ne, 0);
-            let byte = self.shr(self.select(has_bit(4), b, a), self.shl(self.and(nibble, 3), 3), false);
+            let byte = match self.gpu {
+                Some(_) => self.halves(self.shr(self.join(a, b), self.shl(nibble, 3), false))[0],
+                None => self.shr(self.select(has_bit(4), b, a), self.shl(self.and(nibble, 3), 3), false),
+            };
             self.select(has_bit(8), self.field(byte, 7, 1, true), byte)
         });
         self.pack(&bytes, 8)

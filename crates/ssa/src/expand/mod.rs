@@ -36,9 +36,10 @@ pub fn for_cpu(function: &mut Function) {
 
 /// Like [`for_cpu`], but it leaves no [`Op::Evaluate`]. It adds branches, though no loops.
 pub fn for_gpu(function: &mut Function, gpu: Gpu) {
-    expand(function, Some(gpu));
+    let by_fma = expand(function, Some(gpu)).by_fma;
     passes::remove_dead_code(function);
     contract::contract(function, gpu);
+    contract::write_as_fma(function, &by_fma);
     let flushes = RefCell::default();
     rewrite(function, |builder, inst| {
         let (Op::Evaluate(arithmetic), 1..) = (inst.op, builder.function().room) else { return None };
@@ -57,13 +58,14 @@ pub fn for_gpu(function: &mut Function, gpu: Gpu) {
     }
 }
 
-fn expand(function: &mut Function, gpu: Option<Gpu>) {
+fn expand(function: &mut Function, gpu: Option<Gpu>) -> Flushes {
     let flushes = RefCell::default();
     rewrite(function, |builder, inst| {
         let (Op::Arithmetic(arithmetic), 1..) = (inst.op, builder.function().room) else { return None };
         let expander = Expander { builder, gpu, flushes: &flushes };
         Some(smallvec![expander.expand(arithmetic, &inst.arguments)])
     });
+    flushes.into_inner()
 }
 
 /// A builder that knows what it builds for.

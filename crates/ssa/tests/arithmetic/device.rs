@@ -36,17 +36,20 @@ impl Device {
         }
     }
 
-    fn flush(&self, bits: u64, width: Width) -> u64 {
-        let is_lost = width == Width::B32 && self.gpu.subnormals != Subnormals::Kept && bits & 0x7f80_0000 == 0;
-        if is_lost { bits & 0x8000_0000 } else { bits }
+    fn flushes_in(&self, op: Op) -> bool {
+        match self.gpu.subnormals {
+            Subnormals::Kept => false,
+            Subnormals::FlushedByFma => matches!(op, Op::Float(Float::Fma, _)),
+            Subnormals::Flushed | Subnormals::Unknown => true,
+        }
     }
 
     fn step(&self, function: &Function, inst: &InstData, bits: [u64; 3]) -> u64 {
         let (from, to) = (function.width(inst.arguments[0]), function.width(inst.results[0]));
         let float = |width| if width == Width::B32 { Type::F32 } else { Type::F64 };
-        let flushed = bits.map(|bits| self.flush(bits, from));
-        let mode =
-            FloatMode { ftz: to == Width::B32 && self.gpu.subnormals != Subnormals::Kept, ..FloatMode::default() };
+        let is_lost = |bits: u64| from == Width::B32 && self.flushes_in(inst.op) && bits & 0x7f80_0000 == 0;
+        let flushed = bits.map(|bits| if is_lost(bits) { bits & 0x8000_0000 } else { bits });
+        let mode = FloatMode { ftz: to == Width::B32 && self.flushes_in(inst.op), ..FloatMode::default() };
         let convert = |to, from, bits| evaluate(&Arithmetic::Convert { to, from, mode, integral: false }, [bits, 0, 0]);
         let exact = |op| evaluate(&Arithmetic::Float(op, float(to), mode), flushed);
         match inst.op {

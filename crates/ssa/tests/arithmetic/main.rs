@@ -14,7 +14,8 @@ use device::Device;
 use fastrand::Rng;
 
 const ROUNDINGS: [Rounding; 4] = [Rounding::NearestEven, Rounding::Zero, Rounding::Down, Rounding::Up];
-const SUBNORMALS: [Subnormals; 3] = [Subnormals::Kept, Subnormals::Flushed, Subnormals::Unknown];
+const SUBNORMALS: [Subnormals; 4] =
+    [Subnormals::Kept, Subnormals::Flushed, Subnormals::FlushedByFma, Subnormals::Unknown];
 
 fn operand_sets() -> usize {
     std::env::var("CUVEE_TEST_OPERANDS").map_or(200, |count| count.parse().expect("CUVEE_TEST_OPERANDS is a number"))
