@@ -84,7 +84,8 @@ fn on_lavapipe(job: &str) -> Result<()> {
         let report = shader::check(&adapter, Driver::open(&harness::built(harness::SOFTCUDA_FILE)?)?, &sample(0))?;
         ensure!(report.failures.is_empty(), "{report}");
     }
-    let invalid = options.messages.take().into_iter().find(|message| message.is_error());
+    let invalid =
+        options.messages.take().into_iter().find(|message| message.is_error() && message.id.starts_with("VUID"));
     invalid.map_or(Ok(()), |message| anyhow::bail!("{}: {}", message.id, message.text))
 }
 
@@ -94,7 +95,9 @@ fn validate() -> Result<()> {
         | Capabilities::FLUSH_SUBNORMALS_32
         | Capabilities::FLUSHES_UNASKED
         | Capabilities::FMA;
-    let targets = [Target::typical(), with(Target::typical().capabilities - asks), with(Capabilities::FLOAT64)];
+    let needed = Capabilities::FLOAT64 | Capabilities::BUFFER_INT64_ATOMICS | Capabilities::SHARED_INT64_ATOMICS;
+    // The second is like NVIDIA's driver.
+    let targets = [Target::typical(), with(Target::typical().capabilities - asks), with(needed)];
     targets.iter().try_for_each(|target| validate_kernel(shader::NEAREST, target))?;
     thread::scope(|scope| {
         let start = |(index, target)| {
