@@ -124,6 +124,7 @@ impl ShaderSupport {
         capabilities.set(Capabilities::SUBGROUP_ARITHMETIC, has_arithmetic);
         // Workaround "lavapipe's subgroup barrier": it counts as a barrier of the whole workgroup.
         capabilities.set(Capabilities::SUBGROUP_BARRIERS, driver.id != vk::DriverId::MESA_LLVMPIPE);
+        capabilities.set(Capabilities::HOARDS_ARRAYS, driver.id == vk::DriverId::NVIDIA_PROPRIETARY);
         let target = Target {
             subgroup_width: width,
             invocations,

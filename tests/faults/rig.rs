@@ -38,14 +38,14 @@ pub static MESSAGES: LazyLock<Arc<Messages>> = LazyLock::new(Arc::default);
 pub struct Unavailable(pub String);
 
 /// A hang ends the process. A test that does many things calls this before each.
-pub fn restart_clock() {
+pub fn restart_clock(allowed: Duration) {
     // SAFETY: this only sets the process's timer.
-    unsafe { libc::alarm(2 * PATIENCE.as_secs() as u32) };
+    unsafe { libc::alarm(allowed.as_secs() as u32) };
 }
 
 /// Runs `body`, and fails if it hangs, breaks a rule of the fakes or of validation, or leaves an object, a descriptor or a thread.
 pub fn checked<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    restart_clock();
+    restart_clock(2 * PATIENCE);
     let before = descriptors();
     let result = body();
     let mut complaints = journal::take_complaints();

@@ -49,6 +49,8 @@ bitflags::bitflags! {
         const MAXIMAL_RECONVERGENCE = 1 << 10;
         /// A barrier can hold one subgroup alone. If not, the lanes of a subgroup never run ahead of each other.
         const SUBGROUP_BARRIERS = 1 << 31;
+        /// The driver keeps an array of some dozens of words in registers, even if each access then has to test them all.
+        const HOARDS_ARRAYS = 1 << 27;
         /// `cooperativeMatrix`, `shaderFloat16` and `shaderInt8`. It says what may be probed for [`Target::matrices`].
         const COOPERATIVE_MATRICES = 1 << 28;
         /// `shaderBFloat16Type` and `shaderBFloat16CooperativeMatrix`, likewise.

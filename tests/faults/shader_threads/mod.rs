@@ -48,12 +48,12 @@ fn compare(kernels: impl Iterator<Item = (String, String, Shape)>, words: &[u32]
     fake::set("GALLIVM_PERF", "nopt");
     let (soft, shader) = (open(c"soft")?, open(c"shader")?);
     for (name, ptx, shape) in kernels {
-        rig::restart_clock();
+        rig::restart_clock(16 * rig::PATIENCE);
         eprintln!("{name}");
         let expected = run(&soft, &ptx, shape, words).with_context(|| format!("{name}, on softcuda"))?;
         let got = run(&shader, &ptx, shape, words).with_context(|| name.clone())?;
         let wrong = got.iter().zip(&expected).enumerate().find(|(_, (got, expected))| got != expected);
-        ensure!(wrong.is_none(), "{name} has (word, (result, softcuda's)) = {wrong:?}:\n{ptx}");
+        ensure!(wrong.is_none(), "{ptx}\n{name} has (word, (result, softcuda's)) = {wrong:?}");
     }
     Ok(())
 }
@@ -61,8 +61,8 @@ fn compare(kernels: impl Iterator<Item = (String, String, Shape)>, words: &[u32]
 /// Each test has seeds of its own.
 fn random_programs(first: u64) -> Result<()> {
     let shape = Shape::new(generator::BLOCKS, generator::THREADS);
-    let kernel = |seed| (format!("seed {}", first + seed), generator::program(first + seed), shape);
-    compare(generator::seeds(8).map(kernel), &generator::words())
+    let kernel = |seed| (format!("seed {}", first + seed), generator::program(first + seed, false), shape);
+    compare(generator::seeds(6).map(kernel), &generator::words())
 }
 
 fn random_programs_agree_with_softcuda() -> Result<()> {

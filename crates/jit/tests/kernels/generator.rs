@@ -35,6 +35,7 @@ enum Company {
 struct Writer {
     rng: Rng,
     depth: u32,
+    has_subnormals: bool,
 }
 
 impl Writer {
@@ -98,9 +99,10 @@ impl Writer {
             // As floats, the constants are zeros of both signs, subnormals and NaNs.
             4 => {
                 let [inner, outer] = [(); 2].map(|()| self.pick(&["min", "max"]));
-                let test = self.pick(&["lt", "geu", "eq", "nan"]);
+                let (test, f32) =
+                    (self.pick(&["lt", "geu", "eq", "nan"]), if self.has_subnormals { ".f32" } else { ".ftz.f32" });
                 format!(
-                    "mov.b32 s, {a}; mov.b32 w0, {b}; {inner}.f32 s, s, w0; {outer}.f32 s, {to}, s; setp.{test}.f32 p0, s, w0; selp.b32 {to}, t, {to}, p0;"
+                    "mov.b32 s, {a}; mov.b32 w0, {b}; {inner}{f32} s, s, w0; {outer}{f32} s, {to}, s; setp.{test}{f32} p0, s, w0; selp.b32 {to}, t, {to}, p0;"
                 )
             }
             0 => format!("{} selp.b32 {to}, {a}, {b}, p0;", self.test()),
@@ -268,8 +270,9 @@ impl Writer {
     }
 }
 
-pub fn program(seed: u64) -> String {
-    let mut writer = Writer { rng: Rng::with_seed(seed), depth: 0 };
+/// A device that cannot keep single-precision subnormals gets a program that flushes them.
+pub fn program(seed: u64, has_subnormals: bool) -> String {
+    let mut writer = Writer { rng: Rng::with_seed(seed), depth: 0, has_subnormals };
     let mut body = format!(
         ".reg .b32 s, u, id, lane, members, w<2>; .reg .b64 table, wide; .local .align 16 .u32 own_array[4];
         mov.u32 id, r0; mov.u32 u, %ctaid.x; mov.u32 lane, %laneid; add.u64 table, words, {};

@@ -6,7 +6,7 @@ use crate::generator::{BLOCKS, THREADS, program, seeds, words};
 use crate::rig::Rig;
 
 fn check(seed: u64) {
-    let ptx = program(seed);
+    let ptx = program(seed, true);
     let run = |options| {
         Rig::with(&ptx, options)
             .launch("k", BLOCKS, THREADS, words())

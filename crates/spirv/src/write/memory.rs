@@ -16,6 +16,9 @@ use super::{Scalar, Ty, Writer, ids};
 use crate::Capabilities;
 use crate::intrinsic::Intrinsic;
 
+/// NVIDIA's driver puts an array of this many words into memory. At half that, a ray tracer's stack ran twice as slowly.
+const WORDS_IN_MEMORY: u32 = 64;
+
 pub struct State {
     /// The kinds of memory that a barrier has to order.
     at_barriers: MemorySemantics,
@@ -279,7 +282,7 @@ impl Writer<'_> {
             }
             Space::Local => {
                 let variable = self.memory.local.unwrap_or_else(|| {
-                    let words = self.array(Scalar::U32, self.function.frame_bytes.div_ceil(4), None);
+                    let words = self.array(Scalar::U32, self.local_words(), None);
                     self.local_variable(words)
                 });
                 self.memory.local = Some(variable);
@@ -289,6 +292,23 @@ impl Writer<'_> {
             space => unreachable!("{space:?} is lowered to another space"),
         };
         Place { pointer, ty, bytes }
+    }
+
+    /// An array that is indexed at run time is made long enough to go into memory, unless it is tiny.
+    fn local_words(&self) -> u32 {
+        let is_indexed = |inst: &InstData| match inst.op {
+            ssa::Op::Load(access, _) | ssa::Op::Store(access, _) => {
+                access.space == Space::Local && self.function.as_constant(inst.arguments[0]).is_none()
+            }
+            _ => false,
+        };
+        let words = self.function.frame_bytes.div_ceil(4);
+        let is_hoarded = self.target.has(Capabilities::HOARDS_ARRAYS) && words > 8;
+        if is_hoarded && crate::graph::instructions(self.function).any(is_indexed) {
+            words.max(WORDS_IN_MEMORY)
+        } else {
+            words
+        }
     }
 
     fn global_pointer(&mut self, address: Value, offset: i64, ty: Ty, is_read_only: bool) -> Word {
