@@ -54,6 +54,12 @@ impl From<cuvee_binary::Error> for Error {
     }
 }
 
+impl From<cuvee_spirv::Refusal> for Error {
+    fn from(refusal: cuvee_spirv::Refusal) -> Self {
+        Self::refused(refusal)
+    }
+}
+
 impl From<libloading::Error> for Error {
     /// The source has the dynamic linker's own words.
     fn from(error: libloading::Error) -> Self {

@@ -12,6 +12,7 @@ use ash::{
     vk::{self, Handle},
 };
 use cuvee_ffi::{commands::Commands, loader::PFN_vkSetDeviceLoaderData};
+use parking_lot::RwLock;
 
 use crate::workaround::SignalsApartFromSubmits;
 
@@ -33,6 +34,7 @@ pub struct NextInstance {
     pub create_messenger: Option<vk::PFN_vkCreateDebugUtilsMessengerEXT>,
     pub destroy_messenger: Option<vk::PFN_vkDestroyDebugUtilsMessengerEXT>,
     pub tools: Option<vk::PFN_vkGetPhysicalDeviceToolProperties>,
+    pub cooperative_matrices: Option<vk::PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>,
     get_proc: vk::PFN_vkGetInstanceProcAddr,
 }
 
@@ -40,16 +42,20 @@ impl NextInstance {
     /// Call it inside `vkCreateInstance`. Later, older loaders answer with the top of the chain, which leads back here.
     ///
     /// # Safety
-    /// `get_proc` must be the next `vkGetInstanceProcAddr` for the live instance `handle`.
+    /// `get_proc` must be the next `vkGetInstanceProcAddr` for the live instance `handle`, and
+    /// `get_physical_proc` the next `vk_layerGetPhysicalDeviceProcAddr`.
     pub unsafe fn load(
         handle: vk::Instance,
         get_proc: vk::PFN_vkGetInstanceProcAddr,
+        get_physical_proc: Option<vk::PFN_vkGetInstanceProcAddr>,
         below: Below,
         programs_version: u32,
     ) -> Self {
         // SAFETY: the caller vouches for both, and each field has its command's type.
         unsafe {
             let find = |name: &CStr| get_proc(handle, name.as_ptr());
+            // A loader that is older than a command of physical devices gives it only through the second function.
+            let find_physical = |name: &CStr| find(name).or_else(|| get_physical_proc?(handle, name.as_ptr()));
             Self {
                 below,
                 programs_version,
@@ -59,6 +65,7 @@ impl NextInstance {
                 destroy_messenger: cast(find(c"vkDestroyDebugUtilsMessengerEXT")),
                 // The core name needs Vulkan 1.3. The loader answers this one for a driver that lacks it.
                 tools: cast(find(c"vkGetPhysicalDeviceToolPropertiesEXT")),
+                cooperative_matrices: cast(find_physical(c"vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")),
                 get_proc,
             }
         }
@@ -81,6 +88,8 @@ pub struct Next {
     pub get_semaphore_fd: Option<vk::PFN_vkGetSemaphoreFdKHR>,
     pub get_fence_fd: Option<vk::PFN_vkGetFenceFdKHR>,
     pub instance: Arc<NextInstance>,
+    /// Shared by every call that uses a queue, since the program's own locks do not cover the layer's submissions.
+    pub queues_in_use: Arc<RwLock<()>>,
     pub signals_apart: SignalsApartFromSubmits,
     get_proc: vk::PFN_vkGetDeviceProcAddr,
     set_loader_data: PFN_vkSetDeviceLoaderData,
@@ -112,6 +121,7 @@ impl Next {
                 get_semaphore_fd: cast(find(c"vkGetSemaphoreFdKHR")),
                 get_fence_fd: cast(find(c"vkGetFenceFdKHR")),
                 instance,
+                queues_in_use: Arc::default(),
                 signals_apart: SignalsApartFromSubmits::new(is_validated),
                 get_proc,
                 set_loader_data,
@@ -141,14 +151,14 @@ impl Next {
         unsafe { cast(self.find(name)) }
     }
 
-    /// Prepares a command buffer that did not pass through the loader, so that the layers below can dispatch on it.
+    /// Prepares a queue or a command buffer that did not pass through the loader, so that the layers below can dispatch on it.
     ///
     /// # Safety
-    /// `buffer` must have just been allocated from this device.
-    pub unsafe fn adopt(&self, buffer: vk::CommandBuffer) -> VkResult<()> {
+    /// `object` must have just come from this device, and no other thread may be using it.
+    pub unsafe fn adopt(&self, object: impl Handle) -> VkResult<()> {
         match self.set_loader_data {
             // SAFETY: this is the use that the loader provides the callback for.
-            Some(set) => unsafe { set(self.handle(), buffer.as_raw() as *mut c_void) }.result(),
+            Some(set) => unsafe { set(self.handle(), object.as_raw() as *mut c_void) }.result(),
             None => Ok(()),
         }
     }

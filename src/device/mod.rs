@@ -56,9 +56,11 @@ impl Device {
         messengers: Arc<Messengers>,
         profile: Profile,
         cuda: Option<&cuda::Device>,
+        compute_family: Option<u32>,
     ) -> Self {
         let cuda = cuda.and_then(|cuda| CudaSide::new(&next, driver, &messengers, cuda, &profile)).map(Arc::new);
-        let shader = profile.shader.clone().map(|profile| Arc::new(ShaderSide::new(&next, driver, profile)));
+        let shader =
+            profile.shader.clone().map(|profile| Arc::new(ShaderSide::new(&next, driver, profile, compute_family)));
         let has_images = profile.image_handles == Some(Side::Cuda) || profile.sharing() == Some(Sharing::Exported);
         let images = cuda.clone().filter(|_| has_images).map(Images::new);
         let native = profile.native.clone().map(|profile| NativeSide { next: next.clone(), profile });

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use ash::{ext, khr, nvx, vk};
 
 use crate::{
-    chain::{Chain, Valid},
+    chain::{Chain, Valid, array},
     driver::{Api, Feature, VulkanDriver},
     error::{Error, Result},
     physical::{Physical, Service},
@@ -45,6 +45,16 @@ impl<'a> DeviceRequest<'a> {
             ext_addresses: has(ext::buffer_device_address::NAME),
             placed_maps: placed == Some(vk::TRUE),
         }
+    }
+
+    /// A family in which the program asks for ordinary queues that compute. One that cannot draw is likely less busy.
+    pub fn compute_family(&self, driver: &VulkanDriver) -> Option<u32> {
+        // SAFETY: VUID-VkDeviceCreateInfo-pQueueCreateInfos-parameter makes this an array.
+        let queues = unsafe { array(self.info.p_queue_create_infos, self.info.queue_create_info_count) };
+        let can =
+            |family: u32, work| driver.families.get(family as usize).is_some_and(|it| it.queue_flags.contains(work));
+        let families = queues.iter().filter(|info| info.flags.is_empty()).map(|info| info.queue_family_index);
+        families.filter(|&it| can(it, vk::QueueFlags::COMPUTE)).min_by_key(|&it| can(it, vk::QueueFlags::GRAPHICS))
     }
 
     /// `None` when the layer has no part in this device. Whatever the driver has by itself then keeps working.

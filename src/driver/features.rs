@@ -25,6 +25,8 @@ pub struct Feature {
     pub in_version: Option<Flag>,
 }
 
+const BFLOAT16_EXTENSION: &CStr = c"VK_KHR_shader_bfloat16";
+
 /// ash's, and those that are newer.
 mod structs {
     pub use ash::vk::*;
@@ -37,6 +39,18 @@ mod structs {
 
     impl PhysicalDeviceMaintenance8FeaturesKHR {
         pub const STRUCTURE_TYPE: StructureType = StructureType::from_raw(1_000_574_000);
+    }
+
+    #[repr(C)]
+    pub struct PhysicalDeviceShaderBfloat16FeaturesKHR {
+        header: BaseOutStructure<'static>,
+        pub shader_b_float16_type: Bool32,
+        shader_b_float16_dot_product: Bool32,
+        pub shader_b_float16_cooperative_matrix: Bool32,
+    }
+
+    impl PhysicalDeviceShaderBfloat16FeaturesKHR {
+        pub const STRUCTURE_TYPE: StructureType = StructureType::from_raw(1_000_141_000);
     }
 }
 
@@ -158,6 +172,11 @@ features! {
     MAXIMAL_RECONVERGENCE = "shaderMaximalReconvergence",
         PhysicalDeviceShaderMaximalReconvergenceFeaturesKHR.shader_maximal_reconvergence,
         from khr::shader_maximal_reconvergence::NAME;
+    COOPERATIVE_MATRICES = "cooperativeMatrix", PhysicalDeviceCooperativeMatrixFeaturesKHR.cooperative_matrix,
+        from khr::cooperative_matrix::NAME;
+    BFLOAT16 = "shaderBFloat16Type", PhysicalDeviceShaderBfloat16FeaturesKHR.shader_b_float16_type, from BFLOAT16_EXTENSION;
+    BFLOAT16_MATRICES = "shaderBFloat16CooperativeMatrix",
+        PhysicalDeviceShaderBfloat16FeaturesKHR.shader_b_float16_cooperative_matrix, from BFLOAT16_EXTENSION;
 }
 
 impl Feature {

@@ -104,7 +104,14 @@ unsafe fn create(
     let is_added = |name: &CStr| amended.extensions.contains(&name) && !request.extensions.contains(&name);
     let hidden = HiddenCommands::new(&next, driver, is_added);
     let served = profile.map(|(profile, service)| {
-        Device::new(next.clone(), driver, messengers.clone(), profile, service.cuda.as_ref())
+        Device::new(
+            next.clone(),
+            driver,
+            messengers.clone(),
+            profile,
+            service.cuda.as_ref(),
+            request.compute_family(driver),
+        )
     });
     ALL_DEVICES.write().push(next.clone());
     DEVICES.insert(next.handle().as_raw(), DeviceEntry { served, next, hidden, is_nvidias: driver.is_nvidias });

@@ -107,7 +107,7 @@ unsafe extern "system" fn create_instance(
     guard(|| unsafe {
         let Some(RealDriver { get_proc, .. }) = *REAL.lock() else { return vk::Result::ERROR_INCOMPATIBLE_DRIVER };
         if !BELOW_LAYER.get() {
-            return instance::create(get_proc, Below::Driver, &*info, allocator, out);
+            return instance::create(get_proc, None, Below::Driver, &*info, allocator, out);
         }
         let create = cast::<vk::PFN_vkCreateInstance>(get_proc(vk::Instance::null(), c"vkCreateInstance".as_ptr()));
         create.map_or(vk::Result::ERROR_INCOMPATIBLE_DRIVER, |create| create(info, allocator, out))

@@ -17,6 +17,7 @@ use crate::{
 /// The arguments must be valid for the `vkCreateInstance` that `get_proc` gives.
 pub unsafe fn create(
     get_proc: vk::PFN_vkGetInstanceProcAddr,
+    get_physical_proc: Option<vk::PFN_vkGetInstanceProcAddr>,
     below: Below,
     info: &vk::InstanceCreateInfo,
     allocator: *const vk::AllocationCallbacks,
@@ -50,7 +51,7 @@ pub unsafe fn create(
         unsafe {
             let create = cast::<vk::PFN_vkCreateInstance>(get_proc(vk::Instance::null(), c"vkCreateInstance".as_ptr()));
             create.ok_or(vk::Result::ERROR_INITIALIZATION_FAILED)?(&info, allocator, out).result()?;
-            Ok(NextInstance::load(*out, get_proc, below, application.api_version))
+            Ok(NextInstance::load(*out, get_proc, get_physical_proc, below, application.api_version))
         }
     };
     match Instance::create(request, create_below) {

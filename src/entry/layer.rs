@@ -46,8 +46,9 @@ pub unsafe extern "system" fn create_instance(
         let Some(get_proc) = (*links.u.pLayerInfo).pfnNextGetInstanceProcAddr else {
             return vk::Result::ERROR_INITIALIZATION_FAILED;
         };
+        let get_physical_proc = (*links.u.pLayerInfo).pfnNextGetPhysicalDeviceProcAddr;
         links.u.pLayerInfo = (*links.u.pLayerInfo).pNext;
-        icd::standing_aside(|| instance::create(get_proc, Below::Chain, &*info, allocator, out))
+        icd::standing_aside(|| instance::create(get_proc, get_physical_proc, Below::Chain, &*info, allocator, out))
     })
 }
 

@@ -58,6 +58,8 @@ const OPTIONAL: &[(Capabilities, &[Feature])] = &[
     (Capabilities::BUFFER_FLOAT64_ATOMIC_ADD, &[Feature::BUFFER_FLOAT64_ADD, Feature::FLOAT64]),
     (Capabilities::SUBGROUP_CLOCK, &[Feature::SUBGROUP_CLOCK]),
     (Capabilities::DEVICE_CLOCK, &[Feature::DEVICE_CLOCK]),
+    (Capabilities::COOPERATIVE_MATRICES, &[Feature::COOPERATIVE_MATRICES, Feature::FLOAT16, Feature::INT8]),
+    (Capabilities::BFLOAT16_MATRICES, &[Feature::COOPERATIVE_MATRICES, Feature::BFLOAT16, Feature::BFLOAT16_MATRICES]),
     (Capabilities::MAXIMAL_RECONVERGENCE, &[Feature::MAXIMAL_RECONVERGENCE]),
 ];
 

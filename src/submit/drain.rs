@@ -3,7 +3,10 @@
 //! The driver knows nothing of such a fault, and goes on with its queues. But a program takes the loss of its device to
 //! mean that nothing runs any more, and frees its memory.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use ash::vk;
 use parking_lot::{Mutex, Once, RwLock, RwLockReadGuard};
@@ -13,15 +16,17 @@ use crate::next::Next;
 /// A later kernel may wait for ever for what the faulting one was to write.
 const LONGEST: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
 pub struct Drain {
     queues: Mutex<Vec<vk::Queue>>,
-    /// Shared by every call that uses a queue, since the program's own locks do not cover a drain.
-    in_use: RwLock<()>,
+    in_use: Arc<RwLock<()>>,
     once: Once,
 }
 
 impl Drain {
+    pub fn new(next: &Next) -> Self {
+        Self { queues: Mutex::default(), in_use: next.queues_in_use.clone(), once: Once::new() }
+    }
+
     pub fn add_queue(&self, queue: vk::Queue) {
         self.queues.lock().push(queue);
     }

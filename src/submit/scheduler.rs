@@ -43,10 +43,10 @@ pub struct Scheduler {
 impl Scheduler {
     pub fn new(next: Arc<Next>, messengers: Arc<Messengers>, shaders: Option<Arc<ShaderSide>>) -> Self {
         Self {
+            drain: Drain::new(&next),
             next,
             messengers,
             shaders,
-            drain: Drain::default(),
             order: Mutex::default(),
             lost: AtomicBool::new(false),
             unreported_loss: Mutex::default(),

@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
+use cuvee_ptx::Features;
 use cuvee_spirv::{BlockShape, Field, Options};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -47,8 +48,11 @@ impl Module {
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         let (side, profile) = (self.side.clone(), &self.side.profile);
         let options = Options { loop_limit: profile.loop_limit, ..Options::default() };
-        let translate =
-            || cuvee_spirv::Kernel::new(&self.ptx, name, &profile.support.target, options).map_err(Error::refused);
+        let multiplies = self.ptx.kernels().any(|info| info.name == name && info.features.contains(Features::MATRICES));
+        let translate = || {
+            let target = if multiplies { side.matrices.target(&side) } else { &profile.support.target };
+            cuvee_spirv::Kernel::new(&self.ptx, name, target, options).map_err(Error::refused)
+        };
         let translated = translating(translate).context(format_args!("`{name}` cannot run as a shader"))?;
         let variables = (self.ptx.variable_bytes() > 0).then(|| get_or_make(&self.variables, || self.new_variables()));
         let variables = variables.transpose().context("allocating the module's variables")?;

@@ -7,6 +7,8 @@ mod dispatch;
 mod arguments;
 mod kernel;
 
+mod matrix;
+
 mod pipeline;
 
 mod image;
@@ -24,6 +26,7 @@ use parking_lot::Mutex;
 
 use self::{
     arguments::SpareChunks,
+    matrix::Matrices,
     memory::{Allocator, Buffer, Use},
     pipeline::Layout,
     report::Reports,
@@ -51,17 +54,19 @@ pub struct ShaderSide {
     layouts: [Mutex<Option<Arc<Layout>>>; 2],
     /// Stands in for shared memory that the device lacks.
     scratch: Mutex<Option<Arc<Buffer>>>,
+    matrices: Matrices,
     reports: Reports,
     spare_chunks: SpareChunks,
     kernels_made: AtomicU64,
 }
 
 impl ShaderSide {
-    pub fn new(next: &Arc<Next>, driver: &Arc<VulkanDriver>, profile: ShaderProfile) -> Self {
+    pub fn new(next: &Arc<Next>, driver: &Arc<VulkanDriver>, profile: ShaderProfile, queue_family: Option<u32>) -> Self {
+ let matrices = Matrices::new(queue_family);
         let (layouts, scratch, reports, spare_chunks, kernels_made) = Default::default();
         let allocator = Allocator::new(next.clone(), driver.clone());
         let images = profile.support.most_views().map(|most| Images::new(next.clone(), most));
-        Self { profile, next: next.clone(), allocator, images, layouts, scratch, reports, spare_chunks, kernels_made }
+        Self { profile, next: next.clone(), allocator, images, layouts, scratch, matrices, reports, spare_chunks, kernels_made }
     }
 
     /// Whether the program has made a function yet. Many enable the extensions and never do.

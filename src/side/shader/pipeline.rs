@@ -36,6 +36,7 @@ impl Drop for Layout {
 }
 
 /// What is behind the fields of a shader that are the same at every launch, as far as it uses them.
+#[derive(Default)]
 pub struct Resources {
     pub variables: Option<Arc<Buffer>>,
     pub scratch: Option<Arc<Buffer>>,
