@@ -20,6 +20,7 @@ use super::{
     pipeline::{Pipeline, Resources},
 };
 use crate::{
+    driver::VulkanDriver,
     error::{Context, Error, Result},
     next::{Next, Piece},
     trace,
@@ -27,19 +28,23 @@ use crate::{
 
 /// The queue may be waiting for a signal that the program sends only after this.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// lavapipe compiles a shader as it first runs it.
+const PATIENCE_ON_A_CPU: Duration = Duration::from_secs(120);
 const BFLOAT16: vk::ComponentTypeKHR = vk::ComponentTypeKHR::from_raw(1_000_141_000);
 
 pub struct Matrices {
     /// The program has a first queue in this family, which computes.
     queue_family: Option<u32>,
+    patience: Duration,
     target: OnceLock<Target>,
     /// A dispatch that had not ended in time.
     late: Mutex<Option<Dispatch>>,
 }
 
 impl Matrices {
-    pub fn new(queue_family: Option<u32>) -> Self {
-        Self { queue_family, target: OnceLock::new(), late: Mutex::default() }
+    pub fn new(driver: &VulkanDriver, queue_family: Option<u32>) -> Self {
+        let patience = if driver.is_cpu() { PATIENCE_ON_A_CPU } else { PATIENCE };
+        Self { queue_family, patience, target: OnceLock::new(), late: Mutex::default() }
     }
 
     /// The side's target, with its matrices.
@@ -58,13 +63,13 @@ impl Matrices {
 
     fn run(&self, side: &ShaderSide, shader: Shader, words: &mut [u32]) -> Result<()> {
         let family = self.queue_family.ok_or_else(|| Error::refused("the device has no queue that computes"))?;
-        let pipeline = Pipeline::new(side.layout()?, &side.profile.support, shader, Resources::default())?;
+        let pipeline = Pipeline::new(side.layout(false)?, &side.profile.support, shader, Resources::default())?;
         let mut buffer = side.allocator.buffer(size_of_val(words) as u64, Use::Readback)?;
         buffer.write(0, bytemuck::cast_slice(words));
         let (pool, fence) = Default::default();
         let mut dispatch = Dispatch { next: side.next.clone(), pipeline, buffer, pool, fence, is_submitted: false };
         dispatch.submit(family)?;
-        if let Err(error) = dispatch.wait(PATIENCE) {
+        if let Err(error) = dispatch.wait(self.patience) {
             *self.late.lock() = Some(dispatch);
             return Err(error);
         }

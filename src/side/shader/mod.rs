@@ -61,12 +61,28 @@ pub struct ShaderSide {
 }
 
 impl ShaderSide {
-    pub fn new(next: &Arc<Next>, driver: &Arc<VulkanDriver>, profile: ShaderProfile, queue_family: Option<u32>) -> Self {
- let matrices = Matrices::new(queue_family);
+    pub fn new(
+        next: &Arc<Next>,
+        driver: &Arc<VulkanDriver>,
+        profile: ShaderProfile,
+        queue_family: Option<u32>,
+    ) -> Self {
+        let matrices = Matrices::new(driver, queue_family);
         let (layouts, scratch, reports, spare_chunks, kernels_made) = Default::default();
         let allocator = Allocator::new(next.clone(), driver.clone());
         let images = profile.support.most_views().map(|most| Images::new(next.clone(), most));
-        Self { profile, next: next.clone(), allocator, images, layouts, scratch, matrices, reports, spare_chunks, kernels_made }
+        Self {
+            profile,
+            next: next.clone(),
+            allocator,
+            images,
+            layouts,
+            scratch,
+            matrices,
+            reports,
+            spare_chunks,
+            kernels_made,
+        }
     }
 
     /// Whether the program has made a function yet. Many enable the extensions and never do.

@@ -3,15 +3,19 @@
 use std::fmt::Write;
 
 use anyhow::Result;
-use cuvee_bench::{Column, Report};
+use cuvee_bench::{Column, Report, Row};
 
 const WIDTH: f64 = 920.0;
 const TOP: f64 = 76.0;
-const ROW: f64 = 36.0;
+/// Between the bars of one workload and those of the next.
+const GAP: f64 = 10.0;
 const BAR: f64 = 12.0;
 const TICKS: [f64; 6] = [0.1, 0.3, 1.0, 3.0, 10.0, 30.0];
-const SERIES: [(Column, &str, &str); 2] =
-    [(Column::Auto, "auto (the default)", "#9b1b3f"), (Column::Cuda, "cuda (every launch through CUDA)", "#c9b79c")];
+const SERIES: [(Column, &str, &str); 3] = [
+    (Column::Auto, "auto (the default)", "#9b1b3f"),
+    (Column::Cuda, "cuda (every launch through CUDA)", "#c9b79c"),
+    (Column::Shader, "shader (every kernel translated)", "#3f6f8f"),
+];
 
 /// A bar that would leave the chart is cut short. Its label still gives the true ratio.
 fn x(ratio: f64) -> f64 {
@@ -29,8 +33,12 @@ fn rectangle(x: f64, y: f64, width: f64, height: f64, colour: &str) -> String {
 
 pub fn svg(report: &Report) -> Result<String> {
     let judged = report.rows.iter().filter(|row| row.targets.iter().any(|check| check.baseline == Column::Native));
-    let rows: Vec<_> = judged.collect();
-    let bottom = TOP + ROW * rows.len() as f64;
+    let bars = |row: &Row| -> Vec<_> {
+        SERIES.iter().filter_map(|&(column, _, colour)| Some((row.ratio(column, Column::Native)?, colour))).collect()
+    };
+    let rows: Vec<_> = judged.map(|row| (&row.description, bars(row))).collect();
+    let height_of = |bars: usize| (BAR + 1.0) * bars as f64;
+    let bottom = TOP + rows.iter().map(|(_, bars)| height_of(bars.len()) + GAP).sum::<f64>();
     let height = bottom + 32.0;
 
     let mut svg = String::from("<!-- @generated from performance.json by the `publish` example of crates/bench. -->\n");
@@ -39,7 +47,7 @@ pub fn svg(report: &Report) -> Result<String> {
     svg += &rectangle(0.0, 0.0, WIDTH, height, "#fff");
     let title = format!("Time as a multiple of the driver's own, on one {} (lower is better)", report.machine.device);
     svg += &text(16.0, 28.0, "start", 17, &title);
-    for ((_, name, colour), left) in SERIES.into_iter().zip([16.0, 176.0]) {
+    for ((_, name, colour), left) in SERIES.into_iter().zip([16.0, 176.0, 440.0]) {
         svg += &rectangle(left, 44.0, BAR, BAR, colour);
         svg += &text(left + 18.0, 55.0, "start", 13, name);
     }
@@ -48,15 +56,16 @@ pub fn svg(report: &Report) -> Result<String> {
         svg += &text(x(tick), bottom + 18.0, "middle", 12, &format!("{tick}×"));
     }
 
-    for (index, row) in rows.iter().enumerate() {
-        let top = TOP + ROW * index as f64 + 5.0;
-        svg += &text(x(0.1) - 16.0, top + 17.0, "end", 13, &row.description);
-        for ((column, _, colour), y) in SERIES.into_iter().zip([top, top + BAR + 1.0]) {
-            let Some(ratio) = row.ratio(column, Column::Native) else { continue };
+    let mut top = TOP + GAP / 2.0;
+    for (description, bars) in rows {
+        svg += &text(x(0.1) - 16.0, top + height_of(bars.len()) / 2.0 + 4.0, "end", 13, description);
+        for (index, &(ratio, colour)) in bars.iter().enumerate() {
+            let y = top + height_of(index);
             let (left, right) = (x(ratio.min(1.0)), x(ratio.max(1.0)));
             svg += &rectangle(left, y, (right - left).max(2.0), BAR, colour);
             svg += &text(right + 6.0, y + 10.0, "start", 11, &format!("{ratio:.2}"));
         }
+        top += height_of(bars.len()) + GAP;
     }
     Ok(svg + "</svg>\n")
 }

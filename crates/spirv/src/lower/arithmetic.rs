@@ -60,7 +60,8 @@ fn flushes(function: &Function, inst: &InstData) -> Option<bool> {
         }
         Op::FloatCompare { .. } if function.width(inst.arguments[0]) == Width::B32 => Some(false),
         Op::Atomic(_, access, F32) if access.space != cuvee_ptx::Space::Global => Some(false),
-        Op::Matrix(_) => Some(false),
+        // What a matrix product has become.
+        Op::Float(cuvee_ssa::Float::Add, cuvee_ssa::Precision::MayContract) | Op::CooperativeProduct(_) => Some(false),
         _ => None,
     }
 }

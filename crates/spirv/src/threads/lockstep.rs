@@ -205,7 +205,7 @@ impl Lockstep<'_, '_> {
         let arguments: Vec<_> = (0..mask.parts.len()).map(of_part).collect();
         let results = match inst.op {
             Op::Barrier { op, .. } => vec![self.barrier(op, &arguments, mask); arguments.len()],
-            op => Warps { b, layout: self.layout, active: &mask.parts }.run(op, &arguments),
+            op => Warps { b, layout: self.layout, active: &mask.parts }.run(op, &arguments, inst.results.len()),
         };
         for (part, results) in results.into_iter().enumerate() {
             inst.results.iter().zip(results).for_each(|(&result, value)| self.define(part, result, value));

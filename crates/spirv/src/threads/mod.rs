@@ -38,7 +38,7 @@ impl Level {
     pub fn of(op: Op) -> Self {
         match op {
             Op::Barrier { .. } => Self::Block,
-            Op::Warp(_) | Op::ActiveMask | Op::Matrix(_) => Self::Warp,
+            Op::Warp(_) | Op::ActiveMask | Op::CooperativeProduct(_) => Self::Warp,
             _ => Self::Thread,
         }
     }

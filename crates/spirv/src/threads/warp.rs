@@ -16,8 +16,8 @@ pub struct Warps<'w, 'f> {
 }
 
 impl Warps<'_, '_> {
-    /// Takes each part's arguments, and gives its results.
-    pub fn run(&self, op: Op, arguments: &[Values]) -> Vec<Values> {
+    /// Takes each part's arguments, and gives its `results` values.
+    pub fn run(&self, op: Op, arguments: &[Values], results: usize) -> Vec<Values> {
         let b = self.b;
         let column = |index: usize| arguments.iter().map(|part| part[index]).collect::<Values>();
         let results = match op {
@@ -26,6 +26,7 @@ impl Warps<'_, '_> {
                 Intrinsic::SubgroupBarrier.emit(b, &[], &[]);
                 return vec![Values::new(); arguments.len()];
             }
+            Op::CooperativeProduct(_) => return self.cooperate(op, arguments, results),
             Op::Warp(WarpOp::Ballot) => {
                 let votes: Values =
                     column(0).iter().zip(self.active).map(|(&holds, &active)| b.and(holds, active)).collect();
@@ -37,6 +38,16 @@ impl Warps<'_, '_> {
             _ => unreachable!("{op:?} is written in terms of other warp operations"),
         };
         results.into_iter().map(|result| Values::from_slice(&[result])).collect()
+    }
+
+    /// One instruction for each warp, with each word of all its parts in turn.
+    fn cooperate(&self, op: Op, arguments: &[Values], results: usize) -> Vec<Values> {
+        let of_warp = |warp: &[Values]| {
+            let words: Values = (0..warp[0].len()).flat_map(|word| warp.iter().map(move |part| part[word])).collect();
+            let (all, parts) = (self.b.emit(op, &words, &vec![Width::B32; results * warp.len()]), warp.len());
+            (0..parts).map(move |part| all[part..].iter().step_by(parts).copied().collect())
+        };
+        arguments.chunks(self.parts_in_warp()).flat_map(of_warp).collect()
     }
 
     /// How many parts make up one warp.

@@ -8,6 +8,7 @@ mod control;
 mod float;
 mod image;
 mod inputs;
+mod matrix;
 mod memory;
 mod subgroup;
 mod types;
@@ -44,6 +45,7 @@ struct Writer<'w> {
     memory: memory::State,
     inputs: inputs::State,
     images: image::State,
+    matrices: matrix::State,
     /// The global variables, which the entry point lists.
     globals: Vec<Word>,
     /// The function's variables, which its first block declares.
@@ -80,6 +82,7 @@ pub fn write(
         memory: memory::State::new(function),
         inputs: inputs::State::default(),
         images: image::State::default(),
+        matrices: matrix::State::default(),
         globals: Vec::new(),
         locals: Vec::new(),
         capabilities: FxHashSet::default(),
@@ -132,6 +135,7 @@ impl Writer<'_> {
             Op::Special(special) => self.special(special, inst),
             Op::Argument(offset, ty) => self.pushed(offset, ty.bytes(), inst.results[0]),
             Op::Input(number) => self.field(crate::Field::of_input(number), inst.results[0]),
+            Op::CooperativeProduct(kind) => self.cooperative_product(kind, inst),
             Op::Intrinsic(number) => self.intrinsic(Intrinsic::of(number), inst),
             _ => self.arithmetic(inst),
         }
