@@ -13,7 +13,7 @@ mod shuffled;
 #[cfg(test)]
 mod tests;
 
-use cuvee_ptx::matrix::{Element, Fragment, Instruction, Product};
+use cuvee_ptx::matrix::{Element, Fragment, Instruction, LANES, Product};
 use cuvee_ssa::analysis::reachable_blocks;
 use cuvee_ssa::{Block, Builder, Function, InstData, Op, Replacements, Value, Values};
 use rustc_hash::FxHashSet;
@@ -22,15 +22,17 @@ use self::carry::Conversions;
 use self::exchange::{Exchange, Spread};
 use self::plan::Planner;
 use super::Context;
-use crate::Refusal;
+use crate::{CooperativeMatrix, Refusal, Target};
 
 /// The most products that are lowered together. All their operands are live at once.
 const MAX_BATCH: usize = 32;
+/// The most multiplications that a kernel's text may give to the cooperative matrices of a narrow device.
+const MAX_NARROW_TERMS: u64 = 1 << 15;
 
 pub fn lower(function: &mut Function, context: &Context<'_>) -> Result<(), Refusal> {
     if function.insts.values().any(|inst| matches!(inst.op, Op::Matrix(_) | Op::MatrixRows(..))) {
         let mut lowering = Lowering {
-            planner: Planner::new(&context.target.matrices),
+            planner: Planner::new(usable_matrices(function, context.target)),
             conversions: Conversions::default(),
             replacements: Replacements::default(),
         };
@@ -39,6 +41,17 @@ pub fn lower(function: &mut Function, context: &Context<'_>) -> Result<(), Refus
         lowering.conversions.finish(function);
     }
     Ok(())
+}
+
+/// Subgroups that are narrower than a warp are a CPU's. lavapipe writes each cooperative product out in full, and takes
+/// minutes to compile a kernel with many, so such a kernel gets the loops of `shuffled`.
+fn usable_matrices<'t>(function: &Function, target: &'t Target) -> &'t [CooperativeMatrix] {
+    let terms = |inst: &InstData| match inst.op {
+        Op::Matrix(Instruction::Product(Product { shape, .. })) => u64::from(shape.m * shape.n * shape.k),
+        _ => 0,
+    };
+    let all: u64 = reachable_blocks(function).into_iter().flat_map(|block| function.insts_of(block)).map(terms).sum();
+    if target.subgroup_width < LANES && all > MAX_NARROW_TERMS { &[] } else { &target.matrices }
 }
 
 /// The operands of one product.
