@@ -10,7 +10,7 @@ pub(crate) mod types;
 use cuvee_ptx::matrix::{Element, Fragment, LANES, Shape};
 
 #[cfg(test)]
-pub(crate) use self::probe::layout;
+pub(crate) use self::{check::Check, probe::Probe, probe::layout};
 use crate::{Refusal, Shader, Target};
 
 /// A product that the device offers at subgroup scope, without saturation.

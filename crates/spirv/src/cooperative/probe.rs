@@ -70,7 +70,9 @@ impl<'f> Probe<'f> {
     }
 
     pub fn shader(&self) -> Shader {
-        let words = Writer::default().module(self).expect("each instruction is inside a block");
+        let words = Writer { spirv: Builder::new(), constants: FxHashMap::default() }
+            .module(self)
+            .expect("each instruction is inside a block");
         let interface = Interface {
             needs_subgroups: true,
             arguments: Arguments { inline_bytes: 8 },
@@ -113,7 +115,6 @@ fn over_a_warp(element: Element, width: u32, mut bits: Vec<Bit>) -> Fragment {
     Fragment { element, bits }
 }
 
-#[derive(Default)]
 struct Writer {
     spirv: Builder,
     constants: FxHashMap<u32, Word>,

@@ -1,16 +1,18 @@
 //! Runs lowered products on an interpreted warp, with the layouts of GPUs that the tests cannot reach. The products by
 //! shuffles are the reference: the instruction forms compare those with NVIDIA's answers.
 
+use std::process::{Command, Stdio};
+
 use cuvee_ptx::ir::{IntegerOp, Rounding, Special};
-use cuvee_ptx::matrix::Element::{self, F16, F32, S8, S32};
+use cuvee_ptx::matrix::Element::{self, Bf16, F16, F32, S8, S32, U8};
 use cuvee_ptx::matrix::{Fragment, Instruction, LANES, Shape};
 use cuvee_ssa::evaluate::{Format, evaluate, primitive};
 use cuvee_ssa::{Arithmetic, End, FlatKernel, Float, Function, Op, Value, verify};
 use rustc_hash::FxHashMap;
 
 use crate::cooperative::types::ROLES;
-use crate::cooperative::{MatrixForm, layout};
-use crate::{CooperativeMatrix, Module, Options, Target, lower};
+use crate::cooperative::{Check, MatrixForm, Probe, layout};
+use crate::{CooperativeMatrix, Kernel, Module, Options, Target, lower};
 
 type Lanes = [u64; LANES as usize];
 
@@ -30,7 +32,13 @@ const fn shape(m: u32, n: u32, k: u32) -> Shape {
 /// As `mma`, with A's registers in another order.
 const LIKE_NVIDIA: Gpu = Gpu {
     width: 32,
-    forms: &[(shape(16, 8, 16), [F16, F16, F32]), (shape(16, 8, 16), [F16; 3]), (shape(16, 8, 32), [S8, S8, S32])],
+    forms: &[
+        (shape(16, 8, 16), [F16, F16, F32]),
+        (shape(16, 8, 16), [F16; 3]),
+        (shape(16, 8, 16), [Bf16, Bf16, F32]),
+        (shape(16, 8, 32), [U8, U8, S32]),
+        (shape(16, 8, 32), [S8, S8, S32]),
+    ],
     cell: |operand, packed, lane, index| match (operand, index / packed, lane % 4 * packed + index % packed) {
         (0, word, k) => (lane / 4 + word / 2 * 8, k + word % 2 * 4 * packed),
         (1, word, k) => (k + word * 4 * packed, lane / 4),
@@ -177,6 +185,11 @@ fn interpret(function: &Function, gpu: &Gpu, memory: Vec<u64>, turns: u64) -> Ou
                     };
                     vec![each(&|lane| dot(own(lane)))]
                 }
+                Op::Arithmetic(Arithmetic::Integer(IntegerOp::AddSaturating, _)) => {
+                    vec![each(&|lane| {
+                        (given[0][lane] as i32).saturating_add(given[1][lane] as i32).cast_unsigned().into()
+                    })]
+                }
                 Op::Float(op, _) => {
                     let result = |[a, b, _]: [f32; 3]| if op == Float::Add { a + b } else { a * b };
                     vec![each(&|lane| result(own(lane).map(|bits| f32::from_bits(bits as u32))).to_bits().into())]
@@ -237,9 +250,12 @@ fn run(mnemonic: &str, gpu: &Gpu, cooperates: bool, turns: u64) -> Outcome {
     let (module, options) = (Module::new(&ptx).unwrap(), Options::default());
     let target = Target { matrices: if cooperates { gpu.matrices() } else { Vec::new() }, ..Target::typical() };
     let kernel = &module.ir.kernels[0];
-    let mut function = FlatKernel::build(&module.ir, kernel, options.passes).unwrap().function;
-    super::lower(&mut function, &lower::Context { module: &module, info: &kernel.info, target: &target, options })
-        .unwrap();
+    let FlatKernel { mut function, shared } = FlatKernel::build(&module.ir, kernel, options.passes).unwrap();
+    super::lower(
+        &mut function,
+        &lower::Context { module: &module, info: &kernel.info, target: &target, options, shared: &shared },
+    )
+    .unwrap();
     verify(&function).unwrap();
     interpret(&function, gpu, memory, turns)
 }
@@ -298,4 +314,34 @@ fn a_layout_that_is_no_arrangement_of_bits_is_not_used() {
     assert!(layout(form, 2, 8, &cells).is_some() && layout(form, 2, 8, &cells[..32]).is_none());
     cells.swap(5, 6);
     assert!(layout(form, 2, 8, &cells).is_none());
+}
+
+#[test]
+#[ignore = "it needs spirv-val, from `scripts/setup --tests`; scripts/full/spirv runs it"]
+fn the_shaders_for_every_layout_are_valid() {
+    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+    for gpu in [LIKE_NVIDIA, LIKE_RDNA3, LIKE_INTEL] {
+        let target = Target { matrices: gpu.matrices(), ..Target::typical() };
+        let forms: Vec<_> = target.matrices.iter().map(|matrix| matrix.form).collect();
+        let mut shaders =
+            vec![Probe::new(&forms, gpu.width).shader(), Check::new(forms.into_iter()).shader(&target).unwrap()];
+        for (file, threads, shared) in
+            [("triton_product", 128, 32 << 10), ("triton_attention", 128, 40 << 10), ("gemms", 256, 0)]
+        {
+            let module =
+                Module::new(&std::fs::read_to_string(format!("{root}/crates/workloads/gpu/{file}.ptx")).unwrap())
+                    .unwrap();
+            for info in module.kernels() {
+                let kernel = Kernel::new(&module, &info.name, &target, Options::default()).unwrap();
+                shaders.push(kernel.shader(kernel.shape([threads, 1, 1], shared)).unwrap());
+            }
+        }
+        for shader in shaders {
+            let mut validator = Command::new(format!("{root}/.tools/vulkan/bin/spirv-val"));
+            let mut child = validator.args(["--target-env", "vulkan1.2", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+            let bytes: Vec<_> = shader.words.iter().flat_map(|word| word.to_le_bytes()).collect();
+            std::io::Write::write_all(&mut child.stdin.take().unwrap(), &bytes).unwrap();
+            assert!(child.wait().unwrap().success());
+        }
+    }
 }
