@@ -128,7 +128,7 @@ impl Kernel {
                 return Ok(invocation);
             }
         }
-        lower::move_shared_to_scratch(&mut function, block.iter().product());
+        lower::move_shared_to_scratch(&mut function, block.iter().product(), self.options.loop_limit);
         lower::lower_atomics(&mut function, target)?;
         lay_out(function, lower::BYTES_LEFT)
     }

@@ -7,9 +7,10 @@ use cuvee_ptx::Space;
 use cuvee_ptx::Type::B32;
 use cuvee_ptx::ir::{Access, AtomicOp, BarrierOp, Comparison, Ordering, Scope, Special};
 use cuvee_ssa::analysis::reachable_blocks;
-use cuvee_ssa::{Builder, End, Function, Op, Value, Values, Width, rewrite};
+use cuvee_ssa::{Builder, End, Function, Op, Trap, Value, Values, Width, rewrite};
 
 use super::addresses::redirected;
+use crate::report::fault::report_trap;
 use crate::{Field, MAX_SHARED_BYTES, SCRATCH_BYTES};
 
 const SLOTS: u64 = 256;
@@ -20,6 +21,8 @@ const _: () = assert!(LOCKS_BYTES + SLOTS * SLOT_BYTES as u64 <= SCRATCH_BYTES);
 
 /// The real shared memory that is still needed: for the slot's number, and a count of the threads that have not ended.
 pub const BYTES_LEFT: u32 = 8;
+/// Waiting for a slot is no loop of the kernel's own, so a lower loop limit than this does not cut it short.
+const PATIENT_ATTEMPTS: u32 = 1 << 22;
 const SLOT_NUMBER: u64 = 0;
 const THREADS_LEFT: u64 = 4;
 
@@ -33,7 +36,7 @@ fn lock_of(b: &Builder<'_>, slot: Value) -> Value {
     b.add(Field::Scratch.read(b), b.resize(b.shl(slot, 2), Width::B64, false))
 }
 
-pub fn move_shared_to_scratch(function: &mut Function, threads: u32) {
+pub fn move_shared_to_scratch(function: &mut Function, threads: u32, loop_limit: Option<u32>) {
     let body = function.add_block();
     function.blocks[body] = std::mem::take(&mut function.blocks[Function::ENTRY]);
     function.blocks[Function::ENTRY].end = End::Jump(body.into());
@@ -56,22 +59,29 @@ pub fn move_shared_to_scratch(function: &mut Function, threads: u32) {
         }
     }
     let b = Builder::new(function, Function::ENTRY);
-    let slot = take_slot(&b, threads);
+    let slot = take_slot(&b, threads, loop_limit);
     let offset = b.resize(b.mul(slot, u64::from(SLOT_BYTES)), Width::B64, false);
     let base = b.add(b.add(Field::Scratch.read(&b), LOCKS_BYTES), offset);
     b.end(End::Jump(cuvee_ssa::Edge { to: body, arguments: Values::from_slice(&[slot, base]) }));
 }
 
-fn take_slot(b: &Builder<'_>, threads: u32) -> Value {
+fn take_slot(b: &Builder<'_>, threads: u32, loop_limit: Option<u32>) -> Value {
     let (shared, special) = (Access::plain(Space::Shared), |special| b.value(Op::Special(special), &[], Width::B32));
     let [x, y, z] = [0, 1, 2].map(|axis| special(Special::ThreadId(axis)));
     b.when(b.compare(b.or(b.or(x, y), z), Comparison::Eq, 0), || {
         let attempt = |last: &[Value]| {
             let slot = b.and(b.add(last[0], 1), SLOTS - 1);
             let was_taken = atomic(b, AtomicOp::Exchange, (Space::Global, Ordering::Acquire), lock_of(b, slot), 1);
-            (b.compare(was_taken, Comparison::Ne, 0), Values::from_slice(&[slot]))
+            let (attempts, mut goes_on) = (b.add(last[1], 1), b.compare(was_taken, Comparison::Ne, 0));
+            // A stray write can leave every lock taken. The block then has a fault, and ends in a slot that it shares.
+            if let Some(limit) = loop_limit.map(|limit| u64::from(limit.max(PATIENT_ATTEMPTS))) {
+                let gives_up = b.compare(attempts, Comparison::Ge, limit);
+                b.when(gives_up, || report_trap(b, Trap::LoopLimit, b.word(limit)));
+                goes_on = b.and(goes_on, b.not(gives_up));
+            }
+            (goes_on, Values::from_slice(&[slot, attempts]))
         };
-        let slot = b.repeat(&[special(Special::BlockId(0))], attempt)[0];
+        let slot = b.repeat(&[special(Special::BlockId(0)), b.word(0)], attempt)[0];
         b.emit(Op::Store(shared, B32), &[b.word(SLOT_NUMBER), slot], &[]);
         b.emit(Op::Store(shared, B32), &[b.word(THREADS_LEFT), b.word(threads.into())], &[]);
     });

@@ -13,7 +13,7 @@ use crate::lower::Context;
 /// take the whole limit for each of its blocks. It looks no more often, since the answer comes from the host's memory.
 const TURNS_BETWEEN_LOOKS: u64 = 1024;
 
-/// Bounds the kernel's own loops.
+/// Bounds the kernel's own loops. Those that lowerings make end by themselves, or have a bound of their own.
 pub(crate) fn limit_loops(function: &mut Function, context: &Context<'_>) -> Result<(), Refusal> {
     let Some(limit) = context.options.loop_limit else { return Ok(()) };
     passes::close_loops(function);
@@ -42,8 +42,8 @@ pub(crate) fn limit_loops(function: &mut Function, context: &Context<'_>) -> Res
     Ok(())
 }
 
-/// Gives one more than `so_far`, or has a fault at `limit`. A lowering whose loop might not end calls this in it.
-pub(crate) fn count_turn(b: &Builder<'_>, so_far: Value, limit: u32, may_look: bool) -> Value {
+/// Gives one more than `so_far`, or has a fault at `limit`.
+fn count_turn(b: &Builder<'_>, so_far: Value, limit: u32, may_look: bool) -> Value {
     let turns = b.add(so_far, 1);
     let mut must_end = b.compare(turns, Comparison::Ge, u64::from(limit));
     if may_look {

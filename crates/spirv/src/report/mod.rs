@@ -5,7 +5,7 @@
 
 pub(crate) mod fault;
 mod layout;
-pub(crate) mod loop_limit;
+mod loop_limit;
 mod print;
 mod read;
 
