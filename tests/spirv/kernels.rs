@@ -11,7 +11,7 @@ use crate::ROOT;
 /// What a launch has if its kernel takes dynamic shared memory.
 const DYNAMIC_SHARED_BYTES: u32 = 16 << 10;
 
-/// The kernels that no device can run, by their file and a part of their name, with a word of the reason.
+/// The kernels that no device can run, by the end of their source's name and a part of theirs, with a word of the reason.
 const UNTRANSLATABLE: &[(&str, &str, &str)] = &[
     ("clusters.ptx", "cluster_", "cluster"),
     ("obstacles.ptx", "cluster_", "cluster"),
@@ -22,6 +22,11 @@ const UNTRANSLATABLE: &[(&str, &str, &str)] = &[
     ("obstacles.ptx", "recurse", "recursion"),
     ("broken.ptx", "overflow_stack", "recursion"),
     ("faults.ptx", "overflowing", "recursion"),
+    ("call with recursion", "test", "recursion"),
+    ("malloc and free", "test", "`malloc`"),
+    // These came with compute capability 9.0.
+    (".cas.b128", "test", "128-bit atomic"),
+    (".exch.b128", "test", "128-bit atomic"),
 ];
 
 pub struct Source {
