@@ -114,7 +114,10 @@ fn validate() -> Result<()> {
 }
 
 fn validate_kernel(ptx: &str, target: &Target) -> Result<()> {
-    let kernel = Kernel::new(&Module::new(ptx)?, "test", target, Options::default())?;
+    // A kernel with no instruction in double precision must not need it.
+    let mut target = target.clone();
+    target.capabilities.set(Capabilities::FLOAT64, ptx.contains("f64"));
+    let kernel = Kernel::new(&Module::new(ptx)?, "test", &target, Options::default())?;
     let words = kernel.shader(kernel.shape([256, 1, 1], 0))?.words;
     let mut command = Command::new(tools().join("bin/spirv-val"));
     let mut child =

@@ -2,7 +2,7 @@
 //!
 //! [`Program::build`] is the whole pipeline. `translate` breaks PTX's instructions into a few primitive [`Op`]s on
 //! bits, `expand` does the same for floating-point modes and formats, and [`passes`] clean up. A back end then asks
-//! [`analysis`] for the loops and for how each value varies across threads. Nothing here knows a target.
+//! [`analysis`] for the loops and for how each value varies across threads. Only `expand` knows anything of a target.
 
 #![forbid(unsafe_code)]
 

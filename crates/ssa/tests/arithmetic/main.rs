@@ -2,6 +2,7 @@
 //! `CUVEE_TEST_OPERANDS` sets how many each form gets. `crates/difftest` runs the same code on real drivers.
 
 mod device;
+mod shape;
 
 use cuvee_ptx::Type::{self, Bf16, E4m3, E5m2, F16, F32, F64, S16, S32, S64, Tf32, U8, U32, U64};
 use cuvee_ptx::ir::FloatOp::{self, Add, Div, Fma, Mul, Rcp, Sqrt, Sub};
@@ -184,5 +185,25 @@ fn a_memory_barrier_counts_as_on_the_cpu() {
         check(Arithmetic::MemoryBarrier(op), Gpu::default(), &[U64; 2], U64, |random| {
             [(); 3].map(|()| random.u64(..) & 0x8000_0003_0000_0003)
         });
+    }
+}
+
+#[test]
+fn a_fused_difference_keeps_its_signs() {
+    let mode = FloatMode { may_contract: true, ..FloatMode::default() };
+    for (side, expected) in [(0, 1f32), (1, -1.0)] {
+        let mut function = Function::new("test".to_owned(), 0, true);
+        let [x, y, z] = [(); 3].map(|()| function.add_parameter(Function::ENTRY, Width::B32));
+        let b = Builder::new(&mut function, Function::ENTRY);
+        let apply =
+            |op, operands: [_; 2]| b.value(Op::Arithmetic(Arithmetic::Float(op, F32, mode)), &operands, Width::B32);
+        let mut terms = [z; 2];
+        terms[side] = apply(Mul, [x, y]);
+        b.emit(Op::Output(0), &[apply(Sub, terms)], &[]);
+        let device = Device { gpu: gpu(Subnormals::Kept), estimate_error: 0 };
+        expand::for_gpu(&mut function, device.gpu);
+        // 4097 squared is odd, and too long for single precision.
+        let operands = [4097f32, 4097.0, 16_785_408.0].map(|number| number.to_bits().into());
+        assert_eq!(device.run(&function, &operands), u64::from(expected.to_bits()));
     }
 }
