@@ -31,13 +31,11 @@ const EXCEPTIONS: &[Exception] = &[
         bears_on: |miss| !miss.form.name.contains(".ftz") && miss.meets_subnormal("f32"),
     },
     Exception {
-        cause: "NVIDIA's driver flushes single-precision subnormals in multiply-adds, sines and `.sat`",
+        cause: "NVIDIA's driver flushes single-precision subnormals in multiply-adds and `.sat`",
         holds_on: |driver, controls| driver == NVIDIA && controls.shader_denorm_preserve_float32 == vk::FALSE,
         bears_on: |miss| {
             let has = |part| miss.form.name.contains(part);
-            ["fma.rn", "mad.rn", "mma.", "sin.", ".sat"].into_iter().any(has)
-                && !has(".ftz")
-                && miss.meets_subnormal("f32")
+            ["fma.rn", "mad.rn", "mma.", ".sat"].into_iter().any(has) && !has(".ftz") && miss.meets_subnormal("f32")
         },
     },
     Exception {
