@@ -23,9 +23,9 @@ pub const RED: Blur = ("blur_red", [0.0, 0.0, 1.0, 0.0]);
 pub fn prepare(subject: Subject<'_>, blur: Blur) -> Prepared {
     let Subject::Vulkan(_, device) = subject else { return Ok(None) };
     let adapter = device.adapter();
-    // Of the CPU drivers only lavapipe shares such an image, and only with softcuda.
-    let is_soft = adapter.layer_status()?.is_some_and(|status| status.route == Some(Route::Soft));
-    let can_share = !adapter.is_cpu() || (is_soft && adapter.name().contains("llvmpipe"));
+    // Of the CPU drivers only lavapipe shares such an image, with softcuda or with shaders.
+    let on_cpu = adapter.layer_status()?.is_some_and(|it| matches!(it.route, Some(Route::Soft | Route::Shader)));
+    let can_share = !adapter.is_cpu() || (on_cpu && adapter.name().contains("llvmpipe"));
     match device.api().filter(|_| can_share && adapter.offers(image_view_handle::NAME)) {
         Some(api) => {
             ready(Sampling::new(&adapter.open(&DeviceOptions::new(api).extension(image_view_handle::NAME))?, blur)?)
