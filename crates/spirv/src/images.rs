@@ -170,17 +170,11 @@ impl ViewEntry {
             let shifts = bytes(|channel| channel.map_or(u8::MAX, |it| it.shift));
             [shifts, bytes(|channel| channel.map_or(0, |it| 32 - it.bits)), (bits / 8).max(1).ilog2()]
         } else {
-            self.size.map(|size| texel_scale(size).to_bits())
+            self.size.map(|size| (size as f32).recip().to_bits())
         };
         let [width, height, slices] = self.size;
         [self.traits.bits(), width, height, slices, self.levels, fifth, sixth, seventh]
     }
-}
-
-/// Slightly more than one over `size`, so that three roundings cannot take a texel's edge into the texel before it.
-fn texel_scale(size: u32) -> f32 {
-    let excess = if size.is_power_of_two() { 0.0 } else { 2.0 * f64::from(f32::EPSILON) };
-    ((1.0 + excess) / f64::from(size)) as f32
 }
 
 /// The bits of each coordinate in the culprit of [`ImageFault::Outside`], which saturate, the first lowest.
@@ -227,19 +221,6 @@ pub(crate) fn describe(fault: ImageFault, culprit: u64) -> String {
             });
             let unit = if formatted { "texel" } else { "byte" };
             format!("out-of-bounds access at {unit} {x}, row {y}, slice {z} of a surface")
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_scaled_edge_stays_in_its_own_texel() {
-        for size in (1..3000).chain([16383, 32767]) {
-            let lands_in = |texel: u32| (texel as f32 * texel_scale(size) * size as f32) as u32;
-            assert_eq!((0..size).find(|&texel| lands_in(texel) != texel), None, "of {size}");
         }
     }
 }

@@ -138,19 +138,21 @@ fn address_is_given(cx: &Context) -> Result<()> {
 fn address_leads_to_the_texels(cx: &Context) -> Result<()> {
     let prober = Prober::new(cx)?;
     let (kernel, word) = (prober.module.function("read_word")?, prober.buffer(4, Place::Host)?);
-    let mut plan = Plan::new(Format::WORD, Kind::TYPE_2D_ARRAY, [37, 23, 3]);
-    let picture = if cx.target == Target::Shader {
+    let picture = |layers| {
+        let plan = Plan::new(Format::WORD, Kind::TYPE_2D_ARRAY, [37, 23, layers]);
+        if cx.target != Target::Shader {
+            return Picture::new(&prober, plan);
+        }
         // Vulkan tells only where a linear image's layers are, and gives addresses only in memory that asks for them.
-        plan.tiling = vk::ImageTiling::LINEAR;
+        let plan = Plan { tiling: vk::ImageTiling::LINEAR, ..plan };
         let image = plan.unbound(&prober)?;
-        let needs = picture::needs(&image)?.0;
-        Picture::bind(plan, image, &prober.memory(needs.allocation_size + 4096, needs.memory_type_index)?, 4096)?
-            .filled(1)?
-    } else {
-        Picture::new(&prober, plan)?
+        let (needs, offset) = picture::needs(&image)?;
+        let memory = prober.memory(offset + needs.allocation_size, needs.memory_type_index)?;
+        Picture::bind(plan, image, &memory, offset)?.filled(1)
     };
     // Whatever the tiling, a layer starts with its first texel.
-    for_each(cx, [0, 2], |&layer| {
+    for_each(cx, [(0, 1), (0, 3), (2, 3)], |&(layer, layers)| {
+        let picture = picture(layers)?;
         let mut view = picture.whole();
         view.subresource_range.base_array_layer = layer;
         let (handle, mut span) =
@@ -159,7 +161,10 @@ fn address_leads_to_the_texels(cx: &Context) -> Result<()> {
         // SAFETY: the view is alive.
         let result = unsafe { query(prober.extension.device(), *handle.view, &mut span) };
         prober.call("vkGetImageViewAddressNVX", || result.result())?;
-        ensure!(span.device_address != 0 && span.size >= u64::from(37 * 23 * 4 * (3 - layer)), "the span is {span:x?}");
+        ensure!(
+            span.device_address != 0 && span.size >= u64::from(37 * 23 * 4 * (layers - layer)),
+            "the span is {span:x?}"
+        );
         prober
             .run(|commands| commands.launch(&kernel, Shape::new(1, 1), &args![span.device_address, word.address()]))?;
         expect_eq("the first word", f64::from(word.read::<u32>()?[0]), picture.levels[0].colour([0, 0, layer])[0])

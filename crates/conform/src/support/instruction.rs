@@ -37,7 +37,7 @@ impl Prober<'_> {
                 mad.wide.u32 at, index, 16, at;
                 st.global.v4.b32 [at], {{d0, d1, d2, d3}};
                 ret;
-            }}\n"
+            }}\n\0"
         );
         self.kernel = self.module(text.as_bytes())?.function("written")?;
         Ok(())

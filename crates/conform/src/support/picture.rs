@@ -89,7 +89,9 @@ impl Plan {
                 flags,
             )
         };
-        require(support.is_ok_and(|it| it.sample_counts.contains(self.samples)), "the driver has no such image")?;
+        let fits =
+            |it: vk::ImageFormatProperties| it.sample_counts.contains(self.samples) && layers <= it.max_array_layers;
+        require(support.is_ok_and(fits), "the driver has no such image")?;
         // SAFETY: the driver supports the description.
         device.own("vkCreateImage", || unsafe { device.create_image(&info, None) })
     }

@@ -1,7 +1,7 @@
 //! `tex`, `tld4`, `txq` and `suq`. The `arguments` of each are those after the handle.
 
 use cuvee_ptx::Type;
-use cuvee_ptx::ir::{Comparison, Geometry, ImageForm, ImageOp, ImageQuery};
+use cuvee_ptx::ir::{Comparison, Geometry, ImageForm, ImageOp, ImageQuery, Rounding};
 use cuvee_ssa::{Builder, Float, Function, TexelAccess, TexelNumber, Unary, Value, Values, Width};
 
 use super::handle::Handle;
@@ -29,21 +29,33 @@ pub fn sample(handle: &Handle<'_, '_>, op: ImageOp, form: ImageForm, arguments: 
     if op == ImageOp::Sample && geometry.axes < 3 && !geometry.layered && offset.is_empty() {
         takes_twin = b.and(takes_twin, b.not(handle.has(Traits::COUNTS_TEXELS)));
     }
-    let along_axes = |first: usize| {
-        (0..).zip(&arguments[first..][..geometry.axes.into()]).map(move |(axis, &value)| {
-            let scale = b.select(takes_twin, handle.word(ViewEntry::SCALE + axis), b.number(Width::B32, 1.0));
-            if geometry.cube { value } else { b.float(Float::Mul, &[value, scale]) }
-        })
+    let number = |value| b.number(Width::B32, value);
+    let scaled = |(axis, value): (u32, Value)| {
+        let scale = b.select(takes_twin, handle.word(ViewEntry::SCALE + axis), number(1.0));
+        if geometry.cube { value } else { b.float(Float::Mul, &[value, scale]) }
+    };
+    let along_axes = |first: usize| (0..).zip(arguments[first..][..geometry.axes.into()].iter().copied());
+    // Scaling and the hardware's fixed point can take a point at an edge across it. So where only the choice of texels
+    // counts, the point moves to the middle of all that choose the same.
+    let floor = |value| b.float(Float::Round(Rounding::Down), &[value]);
+    let add = |value, step| b.float(Float::Add, &[value, number(step)]);
+    let centred = |(axis, value): (u32, Value)| match op {
+        _ if geometry.cube => (axis, value),
+        ImageOp::Gather(_) => (axis, b.select(takes_twin, add(floor(add(value, -0.5)), 1.0), value)),
+        _ => {
+            let is_nearest = b.compare(b.and(handle.sampler, 1 << SamplerEntry::LINEAR_SHIFT), Comparison::Eq, 0);
+            (axis, b.select(b.and(takes_twin, is_nearest), add(floor(value), 0.5), value))
+        }
     };
     let mut all = vec![b.select(takes_twin, b.shr(handle.sampler, u64::from(VIEW_BITS), false), handle.sampler_slot)];
-    all.extend(along_axes(COORDINATES));
+    all.extend(along_axes(COORDINATES).map(centred).map(scaled));
     if geometry.layered {
         all.push(b.unary(Unary::IntegerToFloat { signed: false }, arguments[LAYER], Width::B32));
     }
     let access = match op {
         ImageOp::Gather(component) => TexelAccess::Gather(component),
         ImageOp::SampleByGradient => {
-            all.extend(along_axes(DETAIL).chain(along_axes(ALONG_Y)));
+            all.extend(along_axes(DETAIL).chain(along_axes(ALONG_Y)).map(scaled));
             TexelAccess::SampleByGradient
         }
         _ => {
@@ -52,7 +64,7 @@ pub fn sample(handle: &Handle<'_, '_>, op: ImageOp, form: ImageForm, arguments: 
         }
     };
     all.extend(offset.iter().map(|&value| kept_offset(b, value)));
-    handle.access(access, number(form.texel), &all)
+    handle.access(access, likely_number(form.texel), &all)
 }
 
 /// Vulkan leaves a fetch beyond the edge undefined, where NVIDIA's driver clamps it.
@@ -74,7 +86,7 @@ pub fn fetch(handle: &Handle<'_, '_>, form: ImageForm, arguments: &[Value]) -> V
         all.push(below(arguments[LAYER], handle.word(ViewEntry::SIZE + 2)));
     }
     all.push(level);
-    handle.access(TexelAccess::Fetch, number(form.texel), &all)
+    handle.access(TexelAccess::Fetch, likely_number(form.texel), &all)
 }
 
 pub fn query(handle: &Handle<'_, '_>, query: ImageQuery, level: Value) -> Value {
@@ -120,7 +132,7 @@ fn kept_offset(b: &Builder<'_>, offset: Value) -> Value {
     }
 }
 
-fn number(texel: Type) -> TexelNumber {
+fn likely_number(texel: Type) -> TexelNumber {
     match texel {
         Type::U32 => TexelNumber::Unsigned,
         Type::S32 => TexelNumber::Signed,
