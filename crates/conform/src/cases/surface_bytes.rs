@@ -118,10 +118,10 @@ fn every_reduction_works(cx: &Context) -> Result<()> {
     ];
     let mut prober = Prober::new(cx)?;
     reductions.into_iter().try_for_each(|(name, ty, reduce)| {
-        prober.write_kernel(&format!("sured.b.{name}.a2d.{ty}.zero [h, {{layer, x, y, y}}], d0;"))?;
+        prober.write_kernel(&format!("sured.b.{name}.3d.{ty}.zero [h, {{x, y, z, z}}], d0;"))?;
         let formats = [Format::WORD, Format::new(vk::Format::R32_SINT, Number::Sint, &[32])];
         for_each(cx, formats.map(|format| (format, name, ty)), |&(format, ..)| {
-            let picture = Picture::new(&prober, Plan::new(format, Kind::TYPE_2D_ARRAY, [5, 3, 2]).with(Uses::STORAGE))?;
+            let picture = Picture::new(&prober, Plan::new(format, Kind::TYPE_3D, [5, 3, 2]).with(Uses::STORAGE))?;
             let (mut level, mut rng) = (picture.levels[0].clone(), fastrand::Rng::with_seed(4));
             let offer = |[x, y, z]: [u32; 3]| {
                 let (start, operand) = (level.index([x, y, z]), rng.u32(..));
