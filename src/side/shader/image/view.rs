@@ -118,7 +118,8 @@ impl View {
             Use::Surface => Traits::SURFACE | format::surface_traits(info.format, features),
             Use::Texture => Traits::TEXTURE | format::texture_traits(features),
         };
-        // Vulkan allows such a sampler any one level, but lavapipe gives only ones from a level that is not the first.
+        // Workaround "unnormalised on the first level". Vulkan allows such a sampler any one level, but lavapipe gives
+        // only ones from a later level.
         traits.set(Traits::COUNTS_TEXELS, range.level_count == 1 && range.base_mip_level == 0);
         let vk::Extent3D { width, height, depth } = self.image.extent;
         let mut size = [width, height, depth].map(|size| size.unbounded_shr(range.base_mip_level).max(1));
