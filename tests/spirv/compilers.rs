@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use cuvee_client::{Api, Device, DeviceOptions, Instance, InstanceOptions, Route, Shape, vk};
+use cuvee_client::{Api, Device, DeviceOptions, Function, Instance, InstanceOptions, Module, Route, Shape, vk};
 use cuvee_workloads::{GENERAL, MATRIX};
 use libtest_mimic::{Completion, Trial};
 
@@ -85,7 +85,9 @@ pub fn child(job: &str) -> Result<()> {
     if job == BENCHMARK {
         return compile_benchmark(&device).map(|pipelines| println!("{pipelines}"));
     }
-    let mut tally = Tally::default();
+    // RADV frees its memory for code whenever no pipeline is left, and its stand-in for the kernel driver crashes after
+    // about 500 of those. So the first kernel stays.
+    let (mut tally, mut first) = (Tally::default(), None);
     for source in if job == Set::Forms.name() { Set::Forms } else { Set::Files }.sources()? {
         let module = device.module(source.ptx.as_bytes())?;
         for info in cuvee_ptx::syntax::parse(&source.ptx)?.kernels() {
@@ -93,6 +95,7 @@ pub fn child(job: &str) -> Result<()> {
             println!("{}: {}", source.name, info.name);
             let (block, shared_bytes) = usual_launch(&info, 256);
             let result = compile(&device, &module, &info, Shape::new(1, block).shared(shared_bytes));
+            let result = result.map(|function| _ = first.get_or_insert(function));
             tally.add(&source, &info, &lacking, result);
         }
     }
@@ -120,8 +123,9 @@ fn compile_benchmark(device: &Device) -> Result<usize> {
     Ok(pipelines)
 }
 
-/// The layer makes a pipeline when a launch is recorded.
-fn compile(device: &Device, module: &cuvee_client::Module, info: &cuvee_ptx::KernelInfo, shape: Shape) -> Result<()> {
+/// The layer makes a pipeline when a launch is recorded, and keeps it with the function.
+fn compile(device: &Device, module: &Module, info: &cuvee_ptx::KernelInfo, shape: Shape) -> Result<Function> {
     let (function, arguments) = (module.function(&info.name)?, vec![0; info.parameter_bytes as usize]);
-    device.record(|commands| commands.launch_packed(&function, shape, &arguments)).map(drop)
+    device.record(|commands| commands.launch_packed(&function, shape, &arguments))?;
+    Ok(function)
 }
