@@ -131,6 +131,7 @@ impl ShaderSupport {
             subgroup_width: width,
             invocations,
             shared_bytes: limits.max_compute_shared_memory_size,
+            local_bytes: most_local_bytes(driver),
             push_bytes: limits.max_push_constants_size.min(MAX_PUSH_BYTES as u32),
             groups_in_x: limits.max_compute_work_group_count[0],
             capabilities,
@@ -180,6 +181,12 @@ impl ShaderSupport {
 fn broken_capabilities(driver: &VulkanDriver) -> Capabilities {
     // Workaround "lavapipe's explicit layout": 25.0 does not let blocks of shared memory alias. 26 is known to.
     if is_lavapipe_before(driver, 26) { Capabilities::EXPLICIT_SHARED_LAYOUT } else { Capabilities::empty() }
+}
+
+/// Workaround "NVIDIA's private arrays": driver 580 compiles 12,000 bytes of them, and fails on 16,000 with no reason
+/// given. The margin is for whatever else it counts.
+fn most_local_bytes(driver: &VulkanDriver) -> u32 {
+    if driver.is_nvidias { 8 << 10 } else { u32::MAX }
 }
 
 fn is_lavapipe_before(driver: &VulkanDriver, mesa: u32) -> bool {

@@ -30,6 +30,7 @@ crate::tests! {
     a_fault_is_told_only_once_the_queue_has_drained: Machine::RADEON.newest(),
     a_wide_grid_is_dispatched_in_block_order: Machine::RADEON.validated(),
     a_pipeline_is_made_once_for_each_shape_on_a_thread_of_its_own: Machine::RADEON.newest(),
+    large_local_memory_moves_to_a_buffer_on_nvidias_driver: Machine::GEFORCE.validated(),
     a_recording_outlives_its_function: Machine::RADEON.validated(),
     a_queue_family_without_compute_is_refused: Machine::RADEON.newest(),
     the_trace_shows_kernels: Machine::RADEON.validated(),
@@ -343,6 +344,27 @@ fn a_pipeline_is_made_once_for_each_shape_on_a_thread_of_its_own() -> Result<()>
         rig.execute(&rig.device.record(|commands| commands.launch(&rig.copy, shape, &rig.cells.arguments(0)))?, 1)?;
     }
     ensure!(*threads.lock() == ["cuvee-compile"; 2], "pipelines were made by {threads:?}");
+    Ok(())
+}
+
+fn large_local_memory_moves_to_a_buffer_on_nvidias_driver() -> Result<()> {
+    fake::set("CUVEE_ROUTE", "shader");
+    fake::set("CUVEE_LOOP_LIMIT", "100000");
+    let device = rig::adapter()?.open(&DeviceOptions::new(Api::Nv))?;
+    let kernel = device.module(include_bytes!("kernels/frames.ptx"))?.function("sum_frames")?;
+    // The second has more blocks than its buffer has slots.
+    for shape in [Shape::new(2, [3, 5, 2]), Shape::new(5, 1024)] {
+        let (threads, blocks) = (shape.block.iter().product::<u32>(), shape.grid[0]);
+        let out = device.buffer_from(&Vec::from_iter(0..threads * blocks), Place::Host)?;
+        journal::take();
+        let commands =
+            device.record(|commands| commands.launch(&kernel, shape, &cuvee_client::args![out.address()]))?;
+        ensure!(journal::count("vkAllocateMemory") > 0, "the kernel got no buffer");
+        device.queue().execute(&commands)?;
+        let expected =
+            (0..threads * blocks).map(|id| (0..40).map(|step| id * 7 + step * 100).sum::<u32>() + id / threads);
+        ensure!(out.read::<u32>()? == Vec::from_iter(expected), "the sums are wrong for {shape:?}");
+    }
     Ok(())
 }
 

@@ -66,6 +66,7 @@ impl Setup {
             subgroup_width,
             invocations: 128,
             shared_bytes: 16 << 10,
+            local_bytes: 64,
             push_bytes: 128,
             groups_in_x: 65_535,
             capabilities: Capabilities::empty(),

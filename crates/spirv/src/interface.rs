@@ -76,6 +76,8 @@ pub struct Interface {
     pub needs_subgroups: bool,
     /// Whether it has the [descriptor sets of images](crate::images::Binding). It has no others.
     pub uses_images: bool,
+    /// If it is there, [`Field::Scratch`] leads to this many zeros that no other shader uses, and not to the device's.
+    pub own_scratch_bytes: Option<u64>,
     pub arguments: Arguments,
     /// Those that the shader reads, each with its offset in the push constants.
     pub fields: Vec<(Field, u32)>,

@@ -2,6 +2,7 @@
 
 use cuvee_ssa::{FlatKernel, Function, Op, passes};
 
+use crate::lower::Slots;
 use crate::structure::{self, Structure};
 use crate::threads::{self, Invocation};
 use crate::{Capabilities, Interface, Literals, MAX_SHARED_BYTES, Module, Target, graph, lower, report, write};
@@ -98,11 +99,15 @@ impl Kernel {
         report::lower_traps(&mut function);
         self.check("schedule", &function)?;
 
-        let Invocation { mut function, layout, shared_bytes } = self.place_shared(function, shape)?;
+        let frame_bytes = function.frame_bytes;
+        let own_slots =
+            (frame_bytes > target.local_bytes).then(|| Slots::with_frames(count, shared_bytes, frame_bytes));
+        let Invocation { mut function, layout, shared_bytes } = self.place_shared(function, shape, own_slots)?;
         lower::offset_blocks(&mut function, target);
         graph::expand_switches(&mut function);
         passes::simplify(&mut function);
         let mut interface = lower::place_arguments(&mut function, target);
+        interface.own_scratch_bytes = own_slots.map(Slots::buffer_bytes);
         interface.needs_subgroups = layout.has_warps;
         interface.uses_images = graph::instructions(&function).any(|inst| inst.op == Op::ImageTableLength);
         passes::close_loops(&mut function);
@@ -114,7 +119,12 @@ impl Kernel {
     }
 
     /// Lays the threads out with their shared memory on the chip if it can be, and otherwise in the scratch buffer.
-    fn place_shared(&self, mut function: Function, shape: BlockShape) -> Result<Invocation, Refusal> {
+    fn place_shared(
+        &self,
+        mut function: Function,
+        shape: BlockShape,
+        own_slots: Option<Slots>,
+    ) -> Result<Invocation, Refusal> {
         let (BlockShape { threads: block, shared_bytes }, target) = (shape, &self.target);
         let lay_out = |mut function: Function, shared_bytes| {
             lower::split_into_words(&mut function, target);
@@ -122,13 +132,14 @@ impl Kernel {
         };
         let lacks_atomics = !target.has(Capabilities::SHARED_INT64_ATOMICS | Capabilities::EXPLICIT_SHARED_LAYOUT)
             && graph::instructions(&function).any(lower::is_wide_and_shared);
-        if shared_bytes <= target.shared_bytes && !lacks_atomics {
+        if shared_bytes <= target.shared_bytes && !lacks_atomics && own_slots.is_none() {
             let invocation = lay_out(function.clone(), shared_bytes)?;
             if invocation.shared_bytes <= target.shared_bytes {
                 return Ok(invocation);
             }
         }
-        lower::move_shared_to_scratch(&mut function, block.iter().product(), self.options.loop_limit);
+        let slots = own_slots.unwrap_or(Slots::for_shared(block.iter().product()));
+        lower::move_to_scratch(&mut function, slots, block, self.options.loop_limit);
         lower::lower_atomics(&mut function, target)?;
         lay_out(function, lower::BYTES_LEFT)
     }

@@ -12,6 +12,8 @@ pub struct Target {
     pub invocations: u32,
     /// `maxComputeSharedMemorySize`.
     pub shared_bytes: u32,
+    /// The most local memory of a thread's that the driver's compiler takes. More is kept in a buffer.
+    pub local_bytes: u32,
     /// `maxPushConstantsSize`, or [`MAX_PUSH_BYTES`](crate::MAX_PUSH_BYTES) if that is less.
     pub push_bytes: u32,
     /// `maxComputeWorkGroupCount[0]`. If it is less than CUDA's limit, a launch may be several dispatches.
@@ -107,6 +109,7 @@ impl Target {
             subgroup_width: 32,
             invocations: 1024,
             shared_bytes: 48 << 10,
+            local_bytes: u32::MAX,
             push_bytes: crate::MAX_PUSH_BYTES as u32,
             groups_in_x: i32::MAX as u32,
             capabilities: Capabilities::all(),

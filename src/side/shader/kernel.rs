@@ -88,7 +88,7 @@ impl Kernel {
         let reporter = || side.reports.reporter(&side.allocator, &self.name, self.translated.literals());
         let resources = Resources {
             variables: self.variables.clone(),
-            scratch: uses(Field::Scratch).then(|| side.scratch()).transpose()?,
+            scratch: uses(Field::Scratch).then(|| side.scratch(shader.interface.own_scratch_bytes)).transpose()?,
             reporter: uses(Field::Reports).then(reporter).transpose()?,
         };
         let pipeline =

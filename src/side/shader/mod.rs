@@ -104,7 +104,11 @@ impl ShaderSide {
         })
     }
 
-    fn scratch(&self) -> Result<Arc<Buffer>> {
+    /// The device's buffer, or one of `own_bytes` for a single shader.
+    fn scratch(&self, own_bytes: Option<u64>) -> Result<Arc<Buffer>> {
+        if let Some(bytes) = own_bytes {
+            return self.allocator.buffer(bytes, Use::Device).map(Arc::new).context("allocating its local memory");
+        }
         let make = || self.allocator.buffer(cuvee_spirv::SCRATCH_BYTES, Use::Device);
         get_or_make(&self.scratch, make).context("allocating memory to stand in for shared memory")
     }

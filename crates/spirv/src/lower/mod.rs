@@ -17,7 +17,7 @@ use cuvee_ssa::{Function, SharedLayout, passes, verify};
 
 pub use atomics::{is_wide_and_shared, lower_atomics};
 pub use launch::{offset_blocks, place_arguments};
-pub use scratch::{BYTES_LEFT, SLOT_BYTES, move_shared_to_scratch};
+pub use scratch::{BYTES_LEFT, SLOT_BYTES, Slots, move_to_scratch};
 pub use words::split_into_words;
 
 use crate::{Module, Options, Refusal, Target, report, threads};

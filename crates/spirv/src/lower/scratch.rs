@@ -1,4 +1,5 @@
-//! Moves a block's shared memory into a buffer, for a device that has too little or lacks an operation on it.
+//! Moves a block's shared memory into a buffer, for a device that has too little or lacks an operation on it. Its
+//! threads' local memory goes with it, if that is more than the device's compiler takes.
 //!
 //! The buffer starts with a lock for each of its slots. A block takes a free slot, and its last thread gives it back.
 //! Only running blocks hold slots, so a block that finds none free does not wait long.
@@ -26,6 +27,42 @@ const PATIENT_ATTEMPTS: u32 = 1 << 22;
 const SLOT_NUMBER: u64 = 0;
 const THREADS_LEFT: u64 = 4;
 
+/// What a shader's own buffer may take, unless one slot is larger.
+const OWN_BYTES: u64 = 64 << 20;
+
+/// How a buffer is divided.
+#[derive(Clone, Copy)]
+pub struct Slots {
+    /// A power of two.
+    count: u64,
+    shared_bytes: u64,
+    /// The local memory of each thread, after the shared memory. It is 0 if that stays where it is.
+    frame_bytes: u64,
+    threads: u32,
+}
+
+impl Slots {
+    /// Those of the device's one buffer.
+    pub fn for_shared(threads: u32) -> Self {
+        Self { count: SLOTS, shared_bytes: SLOT_BYTES.into(), frame_bytes: 0, threads }
+    }
+
+    /// Those of a buffer that the shader has to itself.
+    pub fn with_frames(threads: u32, shared_bytes: u32, frame_bytes: u32) -> Self {
+        let [shared_bytes, frame_bytes] = [shared_bytes, frame_bytes].map(|it| u64::from(it).next_multiple_of(256));
+        let one = Self { count: 1, shared_bytes, frame_bytes, threads };
+        Self { count: 1 << (OWN_BYTES / one.each()).clamp(1, SLOTS).ilog2(), ..one }
+    }
+
+    pub fn buffer_bytes(self) -> u64 {
+        LOCKS_BYTES + self.count * self.each()
+    }
+
+    fn each(self) -> u64 {
+        self.shared_bytes + u64::from(self.threads) * self.frame_bytes
+    }
+}
+
 fn atomic(b: &Builder<'_>, op: AtomicOp, (space, ordering): (Space, Ordering), address: Value, operand: u64) -> Value {
     let scope = if space == Space::Shared { Scope::Block } else { Scope::Device };
     let access = Access { ordering, scope, ..Access::plain(space) };
@@ -36,15 +73,19 @@ fn lock_of(b: &Builder<'_>, slot: Value) -> Value {
     b.add(Field::Scratch.read(b), b.resize(b.shl(slot, 2), Width::B64, false))
 }
 
-pub fn move_shared_to_scratch(function: &mut Function, threads: u32, loop_limit: Option<u32>) {
+pub fn move_to_scratch(function: &mut Function, slots: Slots, [width, height, _]: [u32; 3], loop_limit: Option<u32>) {
     let body = function.add_block();
     function.blocks[body] = std::mem::take(&mut function.blocks[Function::ENTRY]);
     function.blocks[Function::ENTRY].end = End::Jump(body.into());
     // The start is built only afterwards, so that its own accesses stay where they are.
-    let [slot, base] = [Width::B32, Width::B64].map(|width| function.add_parameter(body, width));
+    let [slot, base, frame] = [Width::B32, Width::B64, Width::B64].map(|width| function.add_parameter(body, width));
     rewrite(function, |b, inst| {
         let mut op = inst.op;
-        op.access_mut().filter(|access| access.space == Space::Shared)?;
+        let base = match op.access_mut()?.space {
+            Space::Shared => base,
+            Space::Local if slots.frame_bytes > 0 => frame,
+            _ => return None,
+        };
         let address = b.add(base, b.resize(inst.arguments[0], Width::B64, true));
         Some(redirected(b, inst, address, |access| Access { space: Space::Global, scope: Scope::Block, ..access }))
     });
@@ -58,19 +99,25 @@ pub fn move_shared_to_scratch(function: &mut Function, threads: u32, loop_limit:
             b.when(b.compare(left, Comparison::Eq, 1), release);
         }
     }
+    if slots.frame_bytes > 0 {
+        function.frame_bytes = 0;
+    }
     let b = Builder::new(function, Function::ENTRY);
-    let slot = take_slot(&b, threads, loop_limit);
-    let offset = b.resize(b.mul(slot, u64::from(SLOT_BYTES)), Width::B64, false);
+    let slot = take_slot(&b, slots, loop_limit);
+    let offset = b.mul(b.resize(slot, Width::B64, false), slots.each());
     let base = b.add(b.add(Field::Scratch.read(&b), LOCKS_BYTES), offset);
-    b.end(End::Jump(cuvee_ssa::Edge { to: body, arguments: Values::from_slice(&[slot, base]) }));
+    let [x, y, z] = [0, 1, 2].map(|axis| b.value(Op::Special(Special::ThreadId(axis)), &[], Width::B32));
+    let thread = b.add(b.mul(b.add(b.mul(z, u64::from(height)), y), u64::from(width)), x);
+    let frame = b.add(b.add(base, slots.shared_bytes), b.mul(b.resize(thread, Width::B64, false), slots.frame_bytes));
+    b.end(End::Jump(cuvee_ssa::Edge { to: body, arguments: Values::from_slice(&[slot, base, frame]) }));
 }
 
-fn take_slot(b: &Builder<'_>, threads: u32, loop_limit: Option<u32>) -> Value {
+fn take_slot(b: &Builder<'_>, Slots { count, threads, .. }: Slots, loop_limit: Option<u32>) -> Value {
     let (shared, special) = (Access::plain(Space::Shared), |special| b.value(Op::Special(special), &[], Width::B32));
     let [x, y, z] = [0, 1, 2].map(|axis| special(Special::ThreadId(axis)));
     b.when(b.compare(b.or(b.or(x, y), z), Comparison::Eq, 0), || {
         let attempt = |last: &[Value]| {
-            let slot = b.and(b.add(last[0], 1), SLOTS - 1);
+            let slot = b.and(b.add(last[0], 1), count - 1);
             let was_taken = atomic(b, AtomicOp::Exchange, (Space::Global, Ordering::Acquire), lock_of(b, slot), 1);
             let (attempts, mut goes_on) = (b.add(last[1], 1), b.compare(was_taken, Comparison::Ne, 0));
             // A stray write can leave every lock taken. The block then has a fault, and ends in a slot that it shares.
