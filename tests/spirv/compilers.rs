@@ -76,7 +76,10 @@ pub fn child(job: &str) -> Result<()> {
     let adapter = Instance::new(&InstanceOptions::default())?.adapter(None)?;
     let status = adapter.layer_status()?.context("the layer is not loaded")?;
     ensure!(status.route == Some(Route::Shader), "{} has {status:?}", adapter.name());
-    let device = adapter.open(&DeviceOptions::new(Api::Nvx))?;
+    // Without handles, image instructions are only faults. A newer NVK's are its own, which shaders cannot use.
+    let mut options = DeviceOptions::new(Api::Nvx);
+    options.extensions.extend((!adapter.name().contains("NVK")).then_some(c"VK_NVX_image_view_handle"));
+    let device = adapter.open(&options)?;
     let features = [
         ("shaderFloat64", adapter.core_features().shader_float64 == vk::TRUE),
         ("maintenance8", adapter.offers(c"VK_KHR_maintenance8")),
