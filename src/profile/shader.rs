@@ -126,6 +126,8 @@ impl ShaderSupport {
         capabilities.set(Capabilities::SUBGROUP_ARITHMETIC, has_arithmetic);
         // Workaround "lavapipe's subgroup barrier": it counts as a barrier of the whole workgroup.
         capabilities.set(Capabilities::SUBGROUP_BARRIERS, driver.id != vk::DriverId::MESA_LLVMPIPE);
+        // Workaround "lavapipe's wide casts": with 16 lanes, its compiler overruns its stack on one.
+        capabilities.set(Capabilities::WIDE_CASTS, driver.id != vk::DriverId::MESA_LLVMPIPE || width <= 8);
         capabilities.set(Capabilities::HOARDS_ARRAYS, driver.id == vk::DriverId::NVIDIA_PROPRIETARY);
         let target = Target {
             subgroup_width: width,

@@ -53,6 +53,8 @@ bitflags::bitflags! {
         const SUBGROUP_BARRIERS = 1 << 31;
         /// The driver keeps an array of some dozens of words in registers, even if each access then has to test them all.
         const HOARDS_ARRAYS = 1 << 27;
+        /// A vector of two words can be cast to 64 bits.
+        const WIDE_CASTS = 1 << 26;
         /// `cooperativeMatrix`, `shaderFloat16` and `shaderInt8`. It says what may be probed for [`Target::matrices`].
         const COOPERATIVE_MATRICES = 1 << 28;
         /// `shaderBFloat16Type` and `shaderBFloat16CooperativeMatrix`, likewise.
