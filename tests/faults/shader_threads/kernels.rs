@@ -1,7 +1,6 @@
 //! Kernels whose threads wait for each other, or that need more than a device may have. Each has one right answer.
 
-use cuvee_client::Shape;
-
+use super::Case;
 use super::text::kernel;
 
 /// A name, declarations, a body, and the blocks and threads.
@@ -164,9 +163,11 @@ fn deep_conditionals() -> String {
     )
 }
 
-pub fn all() -> impl Iterator<Item = (String, String, Shape)> {
-    let listed = |&(name, declarations, body, blocks, threads): &Kernel| {
-        (name.to_owned(), kernel(declarations, body), Shape::new(blocks, threads))
+pub fn all() -> impl Iterator<Item = Case> {
+    let case =
+        |name: &str, ptx, blocks, threads| Case { name: name.to_owned(), ptx, blocks, threads, words: vec![0; 4096] };
+    let listed = move |&(name, declarations, body, blocks, threads): &Kernel| {
+        case(name, kernel(declarations, body), blocks, threads)
     };
-    KERNELS.iter().map(listed).chain([("deep conditionals".to_owned(), deep_conditionals(), Shape::new(2, 40))])
+    KERNELS.iter().map(listed).chain([case("deep conditionals", deep_conditionals(), 2, 40)])
 }

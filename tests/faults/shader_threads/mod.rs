@@ -2,20 +2,16 @@
 //!
 //! Each test runs at subgroup widths 8 and 16, and on a device that has only what the route cannot do without.
 
-#[path = "../../../crates/jit/tests/kernels/generator.rs"]
-mod generator;
-mod kernels;
-#[path = "../../../crates/jit/tests/kernels/text.rs"]
-mod text;
+mod compare;
 
-use std::ffi::CStr;
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{Context, Result, ensure};
-use cuvee_client::{Api, Device, DeviceOptions, InstanceOptions, Place, Shape, args};
+use anyhow::Result;
+use cuvee_client::{Api, Device, DeviceOptions, vk};
 
 use crate::fake::{self, IS_MODEST, Machine};
-use crate::rig::{self, Cuvee};
+use crate::rig;
+use compare::{Case, text};
 
 const MACHINE: Machine = Machine::SOFT.newest();
 
@@ -31,38 +27,25 @@ crate::tests! {
     what_cannot_be_translated_is_refused_by_name: MACHINE,
 }
 
-fn open(route: &'static CStr) -> Result<Device> {
-    let options = InstanceOptions { settings: vec![(c"route", route)], ..InstanceOptions::default() };
-    rig::adapter_for(Cuvee::With, options)?.open(&DeviceOptions::new(Api::Nv))
-}
-
-fn run(device: &Device, ptx: &str, shape: Shape, words: &[u32]) -> Result<Vec<u32>> {
-    let (kernel, buffer) = (device.module(ptx.as_bytes())?.function("k")?, device.buffer_from(words, Place::Host)?);
-    device.run(|commands| commands.launch(&kernel, shape, &args![buffer.address()]))?;
-    buffer.read()
-}
-
-/// Each kernel comes with its name.
-fn compare(kernels: impl Iterator<Item = (String, String, Shape)>, words: &[u32]) -> Result<()> {
+fn open() -> Result<Device> {
+    fake::set("CUVEE_ROUTE", "shader");
     // LLVM would take most of a minute to optimise some of these.
     fake::set("GALLIVM_PERF", "nopt");
-    let (soft, shader) = (open(c"soft")?, open(c"shader")?);
-    for (name, ptx, shape) in kernels {
+    rig::adapter()?.open(&DeviceOptions::new(Api::Nv))
+}
+
+fn compare(mut cases: impl Iterator<Item = Case>) -> Result<()> {
+    let device = open()?;
+    cases.try_for_each(|case| {
         rig::restart_clock(16 * rig::PATIENCE);
-        eprintln!("{name}");
-        let expected = run(&soft, &ptx, shape, words).with_context(|| format!("{name}, on softcuda"))?;
-        let got = run(&shader, &ptx, shape, words).with_context(|| name.clone())?;
-        let wrong = got.iter().zip(&expected).enumerate().find(|(_, (got, expected))| got != expected);
-        ensure!(wrong.is_none(), "{ptx}\n{name} has (word, (result, softcuda's)) = {wrong:?}");
-    }
-    Ok(())
+        eprintln!("{}", case.name);
+        case.compare(&device)
+    })
 }
 
 /// Each test has seeds of its own.
 fn random_programs(first: u64) -> Result<()> {
-    let shape = Shape::new(generator::BLOCKS, generator::THREADS);
-    let kernel = |seed| (format!("seed {}", first + seed), generator::program(first + seed, false), shape);
-    compare(generator::seeds(6).map(kernel), &generator::words())
+    compare(compare::random_programs(first, 6))
 }
 
 fn random_programs_agree_with_softcuda() -> Result<()> {
@@ -85,7 +68,7 @@ fn random_programs_agree_under_the_loop_limit() -> Result<()> {
 }
 
 fn waits_end_and_agree_with_softcuda() -> Result<()> {
-    compare(kernels::all(), &[0; 4096])
+    compare(compare::waits())
 }
 
 fn waits_end_at_width_16() -> Result<()> {
@@ -100,12 +83,12 @@ fn waits_end_on_a_modest_device() -> Result<()> {
 
 fn a_barrier_that_cannot_complete_is_a_fault() -> Result<()> {
     let ptx = text::kernel("", "setp.lt.u32 p0, t, 32; @p0 bar.sync 1, 64; @!p0 bar.sync 2, 64;");
-    let outcome = run(&open(c"shader")?, &ptx, Shape::new(1, 64), &[0]);
-    rig::expect_error(outcome, cuvee_client::vk::Result::ERROR_DEVICE_LOST, &["kernel `k`", "deadlock"])
+    let outcome = Case { name: String::new(), ptx, blocks: 1, threads: 64, words: vec![0] }.on_device(&open()?);
+    rig::expect_error(outcome, vk::Result::ERROR_DEVICE_LOST, &["kernel `k`", "deadlock"])
 }
 
 fn what_cannot_be_translated_is_refused_by_name() -> Result<()> {
-    let device = open(c"shader")?;
+    let device = open()?;
     let nest = (0..200).fold(String::new(), |inner, depth| {
         format!(
             "top{depth}: {inner} atom.global.add.u32 r1, [own], 1; setp.lt.u32 p0, r1, {depth}; @p0 bra top{depth};"
@@ -122,6 +105,6 @@ fn what_cannot_be_translated_is_refused_by_name() -> Result<()> {
     ];
     kernels.into_iter().try_for_each(|(declarations, body, cause)| {
         let outcome = device.module(text::kernel(declarations, body).as_bytes())?.function("k");
-        rig::expect_error(outcome, cuvee_client::vk::Result::ERROR_INITIALIZATION_FAILED, &[cause])
+        rig::expect_error(outcome, vk::Result::ERROR_INITIALIZATION_FAILED, &[cause])
     })
 }

@@ -4,10 +4,12 @@
 //! a mask that says which threads are really there. Exited threads thus stay alive, which some devices need. Every
 //! other run of nodes is ordinary code, under one test of the mask, and is written once for each part.
 
+mod alone;
+mod cells;
+
 use cranelift_entity::{EntitySet, SecondaryMap};
-use cuvee_ptx::Space;
 use cuvee_ptx::ir::{BarrierOp, Comparison};
-use cuvee_ssa::{Block, Builder, Edge, End, Function, InstData, Op, Value, Values, Variable, Width, passes};
+use cuvee_ssa::{Block, Builder, End, Function, InstData, Op, Value, Values, Variable, Width, passes};
 use rustc_hash::FxHashMap;
 
 use super::meetings::Meetings;
@@ -18,6 +20,7 @@ use super::{Analysis, Invocation, Layout, Level};
 use crate::graph::values_used_elsewhere;
 use crate::intrinsic::Intrinsic;
 use crate::structure::{Node, Sequence};
+use cells::Cell;
 
 /// The threads that are at some place.
 #[derive(Clone)]
@@ -26,16 +29,6 @@ struct Mask {
     parts: Values,
     /// Some thread is there in each subgroup (`Warp`), or only in the workgroup as a whole (`Block`).
     occupied: Level,
-}
-
-/// What one part keeps in variables, until they are promoted.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Cell {
-    /// A value that is used outside the instructions of its block.
-    Value(Value),
-    /// A parameter, between the edge and its block.
-    Passed(Value),
-    Flag(Block),
 }
 
 struct Lockstep<'l, 'f> {
@@ -93,7 +86,6 @@ fn used_elsewhere(function: &Function) -> EntitySet<Value> {
     values
 }
 
-/// What invocations run together.
 impl Lockstep<'_, '_> {
     /// `after_loop` is where a jump out of the innermost loop leads.
     fn together(&mut self, mut nodes: &[Node], mask: &Mask, after_loop: Option<Block>) {
@@ -268,156 +260,5 @@ impl Lockstep<'_, '_> {
     fn go_to(&self, block: Block) {
         self.b.end(End::Jump(block.into()));
         self.b.block.set(block);
-    }
-}
-
-/// What each thread runs by itself.
-impl Lockstep<'_, '_> {
-    fn apart(&mut self, nodes: &[Node], mask: &Mask) {
-        self.clear(nodes);
-        for (part, &active) in mask.parts.iter().enumerate() {
-            match self.b.as_constant(active) {
-                Some(1) => self.alone(part, nodes, None),
-                _ => self.choose(active, |this, side| this.alone(part, if side == 0 { nodes } else { &[] }, None)),
-            }
-        }
-    }
-
-    /// Gives all threads a start for the variables that only some are about to write. A flag has to be false in the
-    /// others, and any other variable would hold a register from one turn of a loop to the next.
-    fn clear(&mut self, nodes: &[Node]) {
-        for node in nodes {
-            let cells: Vec<_> = match *node {
-                Node::Block(block) => {
-                    let values = self.source.definitions_in(block).filter(|&value| self.used_elsewhere.contains(value));
-                    values.map(Cell::Value).collect()
-                }
-                Node::Expect(block) => self.expected(block).collect(),
-                _ => continue,
-            };
-            (0..self.values.len()).for_each(|part| cells.iter().for_each(|&cell| self.reset(part, cell)));
-        }
-    }
-
-    fn expected(&self, block: Block) -> impl Iterator<Item = Cell> + use<> {
-        self.source.blocks[block].parameters.clone().into_iter().map(Cell::Passed).chain([Cell::Flag(block)])
-    }
-
-    fn alone(&mut self, part: usize, nodes: &[Node], after_loop: Option<Block>) {
-        let b = self.b;
-        for node in nodes {
-            match node {
-                Node::Block(block) => self.block(part, *block),
-                Node::Expect(block) => self.expected(*block).for_each(|cell| self.reset(part, cell)),
-                Node::Edge(edge) => self.edge(part, edge),
-                Node::If(condition, sides) => {
-                    let condition = self.read(part, *condition);
-                    self.choose(condition, |this, side| this.alone(part, &sides[side].nodes, after_loop));
-                }
-                Node::Guard(block, inner) => {
-                    let flag = self.get(part, Cell::Flag(*block));
-                    self.choose(flag, |this, side| {
-                        this.alone(part, if side == 0 { &inner.nodes } else { &[] }, after_loop)
-                    });
-                }
-                Node::Loop(header, body) => {
-                    let [top, after] = [(); 2].map(|()| b.add_block());
-                    self.go_to(top);
-                    self.set_flag(part, *header, false);
-                    self.alone(part, &body.nodes, Some(after));
-                    let is_flagged = self.analysis.structure.flagged.contains(*header);
-                    let goes_on =
-                        if is_flagged { self.get(part, Cell::Flag(*header)) } else { b.constant(Width::Pred, 1) };
-                    b.end(End::Branch(goes_on, [top.into(), after.into()]));
-                    b.block.set(after);
-                }
-                Node::Break => {
-                    b.end(End::Jump(after_loop.expect("a break is in a loop").into()));
-                    b.block.set(b.add_block());
-                }
-                Node::Return => unreachable!("no thread returns from a function with joint blocks"),
-            }
-        }
-    }
-
-    fn block(&mut self, part: usize, block: Block) {
-        let (b, source) = (self.b, self.source);
-        for &parameter in &source.blocks[block].parameters {
-            let value = self.get(part, Cell::Passed(parameter));
-            self.define(part, parameter, value);
-        }
-        for inst in source.insts_of(block) {
-            b.line.set(inst.line);
-            let arguments: Values = inst.arguments.iter().map(|&value| self.read(part, value)).collect();
-            let (mut op, widths): (_, Vec<_>) = (inst.op, inst.results.iter().map(|&it| source.width(it)).collect());
-            if let Some(access) = op.access_mut().filter(|access| access.space == Space::Local) {
-                access.offset += part as i64 * i64::from(source.frame_bytes);
-            }
-            let results = match op {
-                Op::Special(special) if let Some(value) = self.layout.special(b, special, || self.threads[part]) => {
-                    Values::from_slice(&[value])
-                }
-                _ => b.emit(op, &arguments, &widths),
-            };
-            inst.results.iter().zip(results).for_each(|(&result, value)| self.define(part, result, value));
-        }
-    }
-
-    fn edge(&mut self, part: usize, edge: &Edge) {
-        for (&parameter, &argument) in self.source.blocks[edge.to].parameters.iter().zip(&edge.arguments) {
-            let value = self.read(part, argument);
-            self.set(part, Cell::Passed(parameter), value);
-        }
-        self.set_flag(part, edge.to, true);
-    }
-}
-
-/// Where a part's values are.
-impl Lockstep<'_, '_> {
-    fn width(&self, cell: Cell) -> Width {
-        match cell {
-            Cell::Value(value) | Cell::Passed(value) => self.source.width(value),
-            Cell::Flag(_) => Width::Pred,
-        }
-    }
-
-    fn variable(&mut self, part: usize, cell: Cell) -> Variable {
-        let width = self.width(cell);
-        *self.cells.entry((part, cell)).or_insert_with(|| self.b.function_mut().variables.push(width))
-    }
-
-    fn get(&mut self, part: usize, cell: Cell) -> Value {
-        self.b.emit(Op::Get(self.variable(part, cell)), &[], &[self.width(cell)])[0]
-    }
-
-    fn set(&mut self, part: usize, cell: Cell, value: Value) {
-        self.b.emit(Op::Set(self.variable(part, cell)), &[value], &[]);
-    }
-
-    fn reset(&mut self, part: usize, cell: Cell) {
-        self.set(part, cell, self.b.constant(self.width(cell), 0));
-    }
-
-    fn set_flag(&mut self, part: usize, block: Block, value: bool) {
-        self.set(part, Cell::Flag(block), self.b.constant(Width::Pred, value.into()));
-    }
-
-    fn flags(&mut self, block: Block) -> Values {
-        (0..self.values.len()).map(|part| self.get(part, Cell::Flag(block))).collect()
-    }
-
-    fn define(&mut self, part: usize, value: Value, new: Value) {
-        self.values[part][value] = Some(new);
-        if self.used_elsewhere.contains(value) {
-            self.set(part, Cell::Value(value), new);
-        }
-    }
-
-    fn read(&mut self, part: usize, value: Value) -> Value {
-        match self.source.as_constant(value) {
-            Some(bits) => self.b.constant(self.source.width(value), bits),
-            None if self.used_elsewhere.contains(value) => self.get(part, Cell::Value(value)),
-            None => self.values[part][value].expect("a value is defined before it is used"),
-        }
     }
 }
