@@ -238,7 +238,7 @@ impl Writer<'_> {
             let ([low, high], shift) =
                 ([low, high].map(|it| self.op(spirv::Op::UConvert, Scalar::U64, &[it])), self.word(32));
             let high = self.op(spirv::Op::ShiftLeftLogical, Scalar::U64, &[high, shift]);
-            return self.op(spirv::Op::BitwiseOr, Scalar::U64, &[low, high]);
+            return self.op(spirv::Op::IAdd, Scalar::U64, &[low, high]);
         }
         let pair = self.op(spirv::Op::CompositeConstruct, Ty::Vector(Scalar::U32, 2), &[low, high]);
         self.op(spirv::Op::Bitcast, Scalar::U64, &[pair])
