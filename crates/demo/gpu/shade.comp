@@ -115,11 +115,5 @@ void shade(uint slot) {
 
 void main() {
     uint count = Words(frame.survivorCount).at[0], stride = gl_NumWorkGroups.x * gl_WorkGroupSize.x;
-    uint slot = gl_GlobalInvocationID.x;
-    if (slot >= count) return;
-    // With the test at the top, older lavapipe runs the whole body once more, for no lane.
-    do {
-        shade(slot);
-        slot += stride;
-    } while (slot < count);
+    for (uint slot = gl_GlobalInvocationID.x; slot < count; slot += stride) shade(slot);
 }

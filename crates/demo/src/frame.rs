@@ -215,8 +215,7 @@ impl Frame {
             commands.copy(&self.hits, &evidence.hits);
             commands.copy(&self.survivors, &evidence.survivors);
         }
-        // Only the rays that hit are shaded, and a group that gets none still costs a CPU driver a whole pass.
-        dispatch(commands, &self.shade, &constants, blocks.div_ceil(2));
+        dispatch(commands, &self.shade, &constants, blocks);
     }
 
     fn constants(&self, sample: u32, bounce: u32) -> Constants {
