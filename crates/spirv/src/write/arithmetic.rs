@@ -5,6 +5,7 @@ use cuvee_ssa::{self as ssa, Binary, InstData, Native, Unary, Value, Width};
 use rspirv::spirv::{Capability, GlslStd450Op, Op, PackedVectorFormat, Word};
 
 use super::{Scalar, Ty, Writer, ids};
+use crate::Capabilities;
 
 impl Writer<'_> {
     pub fn arithmetic(&mut self, inst: &InstData) {
@@ -104,8 +105,23 @@ impl Writer<'_> {
         if matches!(op, Binary::Shl | Binary::Shr { .. }) && constant.is_none_or(|it| it >= width.bits().into()) {
             b = self.with_number(Op::BitwiseAnd, Scalar::U32, (b, Scalar::U32), u64::from(width.bits() - 1));
         }
+        // lavapipe makes a cast of two words out of a mask that takes or leaves a whole half, so it gets two other masks.
+        if let (Binary::And | Binary::Or, Width::B64, Some(mask)) = (op, width, constant)
+            && !self.target.has(Capabilities::WIDE_CASTS)
+        {
+            const STRIPES: u64 = 0x5a5a_5a5a_5a5a_5a5a;
+            let (kept, set) = if op == Binary::And { (mask, 0) } else { (!mask, mask) };
+            let parts =
+                [STRIPES, STRIPES ^ kept].map(|mask| self.with_number(Op::BitwiseAnd, scalar, (a, scalar), mask));
+            let kept = self.op(Op::BitwiseXor, scalar, &parts);
+            return self.with_number(Op::IAdd, scalar, (kept, scalar), set);
+        }
         let op = match (op, width) {
             (Binary::Xor, Width::Pred) if constant == Some(1) => return self.op(Op::LogicalNot, scalar, &[a]),
+            // lavapipe makes such a cast to flip the top bit too, which a sum does as well.
+            (Binary::Xor, Width::B64) if constant == Some(1 << 63) && !self.target.has(Capabilities::WIDE_CASTS) => {
+                Op::IAdd
+            }
             (Binary::And, Width::Pred) => Op::LogicalAnd,
             (Binary::Or, Width::Pred) => Op::LogicalOr,
             (Binary::Xor, Width::Pred) => Op::LogicalNotEqual,
