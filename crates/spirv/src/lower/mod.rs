@@ -44,7 +44,7 @@ const PASSES: &[(&str, Pass)] = &[
     ("lower_images", Pass::Lowering(image::lower_images)),
     ("lower_matrices", Pass::Lowering(matrix::lower)),
     ("lower_stack", Pass::Plain(stack::lower_stack)),
-    ("lower_copies", Pass::Plain(copies::lower_copies)),
+    ("lower_copies", Pass::Lowering(copies::lower_copies)),
     ("lower_specials", Pass::Lowering(launch::lower_specials)),
     ("simplify", Pass::Plain(passes::simplify)),
     ("infer_spaces", Pass::Plain(passes::infer_spaces)),

@@ -2,6 +2,7 @@
 
 mod schedule;
 
+use cuvee_ptx::Features;
 use cuvee_ptx::Type::{B8, B32};
 use cuvee_ptx::ir::{Access, Comparison};
 use cuvee_ssa::analysis::reachable_blocks;
@@ -10,6 +11,8 @@ use cuvee_ssa::{Builder, Function, Inst, Op, Value, Values, Variable, Width};
 use rustc_hash::FxHashMap;
 
 use self::schedule::{Place, schedule, words};
+use super::Context;
+use crate::Refusal;
 
 /// How many selections deep a size is searched for constants.
 const DEPTH: u32 = 6;
@@ -22,15 +25,19 @@ struct Held {
     operands: Vec<Variable>,
 }
 
-pub fn lower_copies(function: &mut Function) {
+pub fn lower_copies(function: &mut Function, context: &Context<'_>) -> Result<(), Refusal> {
     if !function
         .insts
         .values()
         .any(|inst| matches!(inst.op, Op::CopyAsync { .. } | Op::CommitCopies | Op::AwaitCopies(_)))
     {
-        return;
+        return Ok(());
     }
-    let (stores, mut held) = (schedule(function), FxHashMap::<Inst, Held>::default());
+    // Products by shuffles need every register, and take far longer than any load, so nothing is held beside them.
+    let is_crowded = context.info.features.contains(Features::MATRICES)
+        && !function.insts.values().any(|inst| matches!(inst.op, Op::CooperativeProduct(_)));
+    let stores = if is_crowded { FxHashMap::default() } else { schedule(function) };
+    let mut held = FxHashMap::<Inst, Held>::default();
     for copy in function.insts.keys() {
         if let Op::CopyAsync { to, .. } = function.insts[copy].op {
             let operands = (0..=words(function, copy)).map(|_| function.variables.push(Width::B32)).collect();
@@ -49,6 +56,9 @@ pub fn lower_copies(function: &mut Function) {
             match inst.op {
                 Op::CopyAsync { from, bytes, .. } => {
                     held[&id].keep(&b, inst.arguments[0], &read(&b, from, inst.arguments[1], inst.arguments[2], bytes));
+                    if is_crowded {
+                        held[&id].store(&b);
+                    }
                 }
                 Op::CommitCopies | Op::AwaitCopies(_) => {}
                 _ => b.function_mut().blocks[b.block.get()].insts.push(id),
@@ -58,6 +68,7 @@ pub fn lower_copies(function: &mut Function) {
         b.end(end);
     }
     promote_variables(function);
+    Ok(())
 }
 
 impl Held {
