@@ -23,7 +23,8 @@ fn main() -> ExitCode {
     let trials = vec![
         trial("vulkaninfo_only_gains_lines", vulkaninfo_only_gains_lines),
         trial("vkcube_runs_alike", vkcube_runs_alike),
-        trial("c_example_launches", c_example_launches),
+        trial("c_example_launches", || c_program_prints("examples/launch.c", &["examples/squares.ptx"], SQUARES)),
+        trial("a_thread_may_be_cancelled_in_a_wait", || c_program_prints("tests/cancelled.c", &[], "cancelled")),
         trial("python_example_launches", python_example_launches),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
@@ -83,18 +84,18 @@ fn vkcube_runs_alike() -> Result<Completion> {
     Ok(Completion::Completed)
 }
 
-fn c_example_launches() -> Result<Completion> {
+/// Builds a C program, and checks what it prints with the layer on.
+fn c_program_prints(source: &str, arguments: &[&str], expected: &str) -> Result<Completion> {
     let headers = Path::new(ROOT).join(".tools/headers/include");
     if !headers.is_dir() {
         return Ok(Completion::ignored_with("it needs the Vulkan headers from scripts/setup --tests"));
     }
     let (folder, installation) = (tempfile::tempdir()?, Installation::new()?);
-    let program = folder.path().join("launch");
-    let flags = ["-Wall", "-Wextra", "-Werror", "examples/launch.c", "-l:libvulkan.so.1", "-isystem"];
+    let program = folder.path().join("program");
+    let flags = ["-Wall", "-Wextra", "-Werror", source, "-pthread", "-l:libvulkan.so.1", "-isystem"];
     output_of(Command::new("cc").args(flags).arg(headers).arg("-o").arg(&program))?;
-    let [printed, _] =
-        output_of(Command::new(program).arg("examples/squares.ptx").envs(installation.environment(true)))?;
-    ensure!(printed.trim_end() == SQUARES, "it printed {printed:?}");
+    let [printed, _] = output_of(Command::new(program).args(arguments).envs(installation.environment(true)))?;
+    ensure!(printed.trim_end() == expected, "it printed {printed:?}");
     Ok(Completion::Completed)
 }
 

@@ -15,6 +15,8 @@ mod memory;
 mod module;
 mod settings;
 mod stream;
+#[path = "../../../src/unwind.rs"]
+mod unwind;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
