@@ -17,7 +17,8 @@ crate::tests! {
     thousands_of_push_ranges_cost_no_more_than_a_call_for_each_word: Machine::SOFT,
     a_destroyed_layout_is_not_replayed_with_its_set = destroyed_with_a_set: Machine::SOFT,
     a_destroyed_layout_is_not_replayed_with_its_constants: Machine::SOFT,
-    a_destroyed_layout_is_not_replayed_with_its_pushed_descriptor: Machine::SOFT,
+    // lavapipe 22 itself reads such a layout while it executes, with Cuvee or without.
+    a_destroyed_layout_is_not_replayed_with_its_pushed_descriptor: Machine::SOFT.newest(),
     a_destroyed_layout_is_not_replayed_with_its_template: Machine::SOFT,
     a_destroyed_layout_draws_no_validation_error = destroyed_with_a_set: Machine::SOFT.validated(),
 }

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use cuvee_jit::{Fault, Launch, MemoryMap, Module, Options, Workers};
 
-pub use crate::text::{HEADER, kernel};
+pub use crate::text::kernel;
 
 pub fn options(bounds_checks: bool) -> Options {
     // SAFETY: the tests turn the checks off only for kernels that stay inside their buffers.
