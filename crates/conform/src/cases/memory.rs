@@ -29,6 +29,12 @@ pub const CASES: &[Case] = &[
     case!(memory_may_be_newer_than_the_recording, Plain, "A recorded launch reaches memory that was allocated later."),
     case!(addresses_can_be_used_again, Plain, "After a free, a launch reaches the new memory and not the old."),
     case!(many_allocations_are_shared, Plain, "Launches reach each of 64 live allocations."),
+    case!(small_allocations_stay_apart, Plain, "Small allocations, made and freed in any order, never overlap."),
+    case!(
+        small_allocation_maps_in_parts,
+        Plain,
+        "A small allocation can be mapped from an offset, flushed and mapped again."
+    ),
     case!(
         kernel_follows_a_shaders_pointer,
         Plain,
@@ -304,4 +310,54 @@ fn preinitialised_image_keeps_its_texels(cx: &Context) -> Result<()> {
     })?;
     let row = |y| (0..SIDE).map(move |x| ((layout.offset + y * layout.row_pitch) / 4) as u32 + x);
     expect_same("the texels", &copy.read()?, &Vec::from_iter((0..SIDE.into()).flat_map(row)))
+}
+
+fn small_allocations_stay_apart(cx: &Context) -> Result<()> {
+    let (rig, mut random) = (cx.rig()?, fastrand::Rng::with_seed(cx.setup.seed));
+    let mut live: Vec<(Buffer, u32)> = Vec::new();
+    for round in 0..4 {
+        live.retain(|_| random.bool());
+        let old = live.len();
+        for key in round * 100..round * 100 + 40 {
+            let bytes = [4, 4096, 65_536, 65_540, 300_000, 1 << 20][random.usize(..6)];
+            live.push((rig.buffer(bytes, if random.bool() { Place::Device } else { Place::Host })?, key));
+        }
+        rig.run(|commands| {
+            live[old..].iter().for_each(|(cells, _)| commands.fill(cells, 0));
+            commands.barrier();
+            live[old..].iter().for_each(|(cells, key)| rig.launch_alone(commands, cells, *key));
+        })?;
+    }
+    live.iter().try_for_each(|(cells, key)| expect_steps(cells, [*key]))
+}
+
+fn small_allocation_maps_in_parts(cx: &Context) -> Result<()> {
+    const START: u64 = 1024;
+    let rig = cx.rig()?;
+    let (_neighbour, buffer) = (rig.cells()?, rig.unbound_buffer(&Buffer::info(BYTES))?);
+    let needs = rig.buffer_needs(*buffer);
+    let mut flags = vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
+    let info = vk::MemoryAllocateInfo::default().allocation_size(START + needs.size).push_next(&mut flags);
+    let info = info.memory_type_index(rig.memory_type(needs.memory_type_bits, Place::Host)?);
+    // SAFETY: the buffer fits the memory from `START`, and the host touches only what is mapped, while the device is idle.
+    unsafe {
+        let memory = rig.own("vkAllocateMemory", || rig.allocate_memory(&info, None))?;
+        let bind = [vk::BindBufferMemoryInfo::default().buffer(*buffer).memory(*memory).memory_offset(START)];
+        rig.call("vkBindBufferMemory2", || rig.bind_buffer_memory2(&bind))?;
+        let address = rig.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(*buffer));
+        let map = || {
+            let start =
+                rig.call("vkMapMemory", || rig.map_memory(*memory, START, vk::WHOLE_SIZE, Default::default()))?;
+            anyhow::Ok(std::slice::from_raw_parts_mut(start.cast::<u32>(), CELLS as usize))
+        };
+        let range = |size| [vk::MappedMemoryRange::default().memory(*memory).offset(START).size(size)];
+        map()?.fill(5);
+        rig.call("vkFlushMappedMemoryRanges", || rig.flush_mapped_memory_ranges(&range(needs.size)))?;
+        rig.unmap_memory(*memory);
+        let step = StepConstants { address, count: CELLS, key: 1 };
+        rig.run(|commands| commands.launch(&rig.kernel, step.shape(), &step.args()))?;
+        let cells = map()?;
+        rig.call("vkInvalidateMappedMemoryRanges", || rig.invalidate_mapped_memory_ranges(&range(vk::WHOLE_SIZE)))?;
+        expect_same("cells", cells, &stepped(5, CELLS as usize, [1]))
+    }
 }

@@ -5,6 +5,7 @@
 mod arguments;
 mod bad_launches;
 mod bad_modules;
+mod barriers;
 mod chains;
 mod components;
 mod cutting;
@@ -74,6 +75,7 @@ const GROUPS: &[&[Case]] = &[
     submission::CASES,
     threads::CASES,
     runs::CASES,
+    barriers::CASES,
     state::CASES,
     drawing::CASES,
     queries::CASES,

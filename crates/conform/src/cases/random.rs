@@ -36,6 +36,9 @@ enum Command {
     Dispatch,
     /// This many dependent launches, with keys that count up.
     Launches(Words, u32, u32),
+    /// A fill, launches on its words, and a copy of them to another buffer, all ordered only by the barriers between
+    /// these and other launches. Each number picks a barrier's masks.
+    Woven(Words, u32, Vec<u8>),
     /// Launches on the two halves, with no barrier between them.
     Pair(Words, u32),
     Secondary(Vec<Command>),
@@ -66,6 +69,10 @@ fn generate(random: &mut Rng, is_primary: bool) -> Vec<Command> {
                 Command::Secondary(generate(random, false))
             }
             13 => Command::Pair(at, key),
+            15 => {
+                let streak = |_| vec![random.u8(..4); random.usize(1..5)];
+                Command::Woven(at, key, (0..3).flat_map(streak).collect())
+            }
             14 if random.u32(..4) == 0 => Command::Launches(at, key, random.u32(100..300)),
             _ => Command::Launches(at, key, random.u32(1..3)),
         }
@@ -77,6 +84,10 @@ impl Words {
     fn halves(&self) -> [Self; 2] {
         let (buffer, middle) = (self.buffer, self.range.start.midpoint(self.range.end));
         [self.range.start..middle, middle..self.range.end].map(|range| Self { buffer, range })
+    }
+
+    fn next_buffer(&self) -> usize {
+        (self.buffer + 1) % BUFFERS
     }
 
     fn of<'a>(&self, model: &'a mut [Vec<u32>]) -> &'a mut [u32] {
@@ -105,10 +116,24 @@ fn simulate(stream: &[Command], model: &mut [Vec<u32>]) {
             Command::PushKey(key) => pushed = *key,
             Command::Dispatch => take_step(chosen.of(model), pushed),
             Command::Launches(at, key, count) => (*key..key + count).for_each(|key| take_step(at.of(model), key)),
+            Command::Woven(at, key, barriers) => {
+                let steps = Command::Launches(at.clone(), *key, barriers.len() as u32);
+                simulate(&[Command::Fill(at.clone(), *key), steps, Command::Copy(at.clone(), at.next_buffer())], model);
+            }
             Command::Pair(at, key) => at.halves().iter().for_each(|half| take_step(half.of(model), *key)),
             Command::Secondary(inner) => simulate(inner, model),
         }
     }
+}
+
+/// A barrier between launches. With bit 0 it also waits for transfers, and with bit 1 transfers wait for it.
+fn weave(commands: &Commands, bits: u8) {
+    let side = |bit: u8, launches: Access, transfers: Access| match bits & bit {
+        0 => (Stage::COMPUTE_SHADER, launches),
+        _ => (Stage::COMPUTE_SHADER | Stage::TRANSFER, launches | transfers),
+    };
+    let after = side(2, Access::SHADER_READ | Access::SHADER_WRITE, Access::TRANSFER_READ | Access::TRANSFER_WRITE);
+    commands.memory_barrier(side(1, Access::SHADER_WRITE, Access::TRANSFER_WRITE), after);
 }
 
 /// Records a stream. Its secondaries are kept in `inner`.
@@ -120,16 +145,26 @@ fn record(
     inner: &mut Vec<Commands>,
 ) -> Result<()> {
     let launch = |step: StepConstants| commands.launch(&rig.kernel, step.shape(), &step.args());
+    let copy = |from: &Words, to: usize| {
+        let (offset, size) = from.bytes();
+        let region = vk::BufferCopy { src_offset: offset, dst_offset: offset, size };
+        commands.copy_range(&buffers[from.buffer], &buffers[to], region);
+    };
     for command in stream {
         match command {
             Command::Fill(at, word) => commands.fill_range(&buffers[at.buffer], at.bytes().0, at.bytes().1, *word),
-            Command::Copy(from, to) => {
-                let (offset, size) = from.bytes();
-                commands.copy_range(
-                    &buffers[from.buffer],
-                    &buffers[*to],
-                    vk::BufferCopy { src_offset: offset, dst_offset: offset, size },
-                );
+            Command::Copy(from, to) => copy(from, *to),
+            Command::Woven(at, first, barriers) => {
+                let idle = || launch(Words { buffer: BUFFERS, range: 0..1 }.step(buffers, 0));
+                commands.fill_range(&buffers[at.buffer], at.bytes().0, at.bytes().1, *first);
+                for (key, &choice) in (*first..).zip(barriers) {
+                    idle();
+                    weave(commands, choice | u8::from(key == *first));
+                    launch(at.step(buffers, key));
+                    weave(commands, choice | u8::from(key + 1 == first + barriers.len() as u32) << 1);
+                }
+                idle();
+                copy(at, at.next_buffer());
             }
             Command::Prepare(at, key) => {
                 commands.bind(&rig.shader);
@@ -195,7 +230,8 @@ fn check_seed(rig: &Rig, buffers: &[Buffer], primaries: &[Commands], seed: u64) 
 
 fn check_seeds(cx: &Context, count: u64) -> Result<()> {
     let rig = cx.rig()?;
-    let places = [Place::Host, Place::Device, Place::Device];
+    // The last is outside the model, for launches that only stand between others.
+    let places = [Place::Host, Place::Device, Place::Device, Place::Device];
     let buffers =
         places.map(|place| rig.buffer(u64::from(WORDS) * 4, place)).into_iter().collect::<Result<Vec<_>>>()?;
     let pool = rig.queue().pool()?;
