@@ -1,14 +1,14 @@
 //! Start-up time and memory. Drivers start once for each process, so every sample is a process of its own.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use cuvee_client::DeviceOptions;
+use cuvee_client::{DeviceOptions, Place};
 use serde::{Deserialize, Serialize};
 
 use crate::measure::order;
@@ -16,8 +16,9 @@ use crate::report::{Cell, Column, Row, Summary, Unit};
 use crate::rig::{self, Rig, Subject, proc_field};
 use crate::workloads::launch_once;
 
+const MIN_ROUNDS: usize = 3;
 const MAX_ROUNDS: usize = 5;
-/// No round starts after this long.
+/// No further round starts after this long.
 const BUDGET: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -29,23 +30,33 @@ struct Probe {
     launch_seconds: Option<f64>,
     launch_bytes: Option<f64>,
     gpu_bytes: Option<f64>,
+    small_allocations_bytes: Option<f64>,
 }
 
-type Figure = (&'static str, &'static str, Unit, fn(&Probe) -> Option<f64>);
+/// A name, a description, a unit, the figure, and the most that `auto` may take as a multiple of `native`.
+type Figure = (&'static str, &'static str, Unit, fn(&Probe) -> Option<f64>, Option<f64>);
 
-const FIGURES: [Figure; 5] = [
-    ("start-unused", "Start-up to a device, extension not enabled", Unit::Seconds, |it| Some(it.unused_seconds)),
-    ("start-launch", "Start-up to the end of a first launch", Unit::Seconds, |it| it.launch_seconds),
-    ("host-memory-unused", "Resident memory, extension not enabled", Unit::Bytes, |it| Some(it.unused_bytes)),
-    ("host-memory", "Resident memory after a first launch", Unit::Bytes, |it| it.launch_bytes),
-    ("gpu-memory", "GPU memory after a first launch", Unit::Bytes, |it| it.gpu_bytes),
+const FIGURES: [Figure; 6] = [
+    ("start-unused", "Start-up to a device, extension not enabled", Unit::Seconds, |it| Some(it.unused_seconds), None),
+    ("start-launch", "Start-up to the end of a first launch", Unit::Seconds, |it| it.launch_seconds, Some(1.2)),
+    ("host-memory-unused", "Resident memory, extension not enabled", Unit::Bytes, |it| Some(it.unused_bytes), None),
+    ("host-memory", "Resident memory after a first launch", Unit::Bytes, |it| it.launch_bytes, Some(1.3)),
+    ("gpu-memory", "GPU memory after a first launch", Unit::Bytes, |it| it.gpu_bytes, Some(1.1)),
+    (
+        "small-allocations",
+        "GPU memory for 2,000 allocations of 4 KiB",
+        Unit::Bytes,
+        |it| it.small_allocations_bytes,
+        Some(1.5),
+    ),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
     FIGURES.iter().map(|figure| figure.0)
 }
 
-/// The child's side: starts up, prints one line, and holds its memory until standard input closes.
+/// The child's side: starts up and prints one line. If it is sent one, it makes the small allocations and prints it again.
+/// It holds its memory until standard input closes.
 pub fn probe(column: Column, device: &str) -> Result<()> {
     let start = Instant::now();
     let adapter = rig::instance(column)?.adapter(Some(device))?;
@@ -64,7 +75,12 @@ pub fn probe(column: Column, device: &str) -> Result<()> {
         trial.verify()?;
     }
     println!("{}", serde_json::to_string(&probe)?);
-    io::stdin().read_line(&mut String::new())?;
+    if io::stdin().read_line(&mut String::new())? != 0 {
+        let kind = device.memory_type(u32::MAX, Place::Device)?;
+        let _held: Vec<_> = (0..2000).map(|_| device.memory(4096, kind)).collect::<Result<_>>()?;
+        println!("{}", serde_json::to_string(&probe)?);
+        io::stdin().read_line(&mut String::new())?;
+    }
     Ok(())
 }
 
@@ -76,28 +92,32 @@ pub fn measure(rig: &Rig, command: &dyn Fn() -> Command) -> Vec<Row> {
     let columns = rig.subjects().filter(|subject| matches!(subject, Subject::Vulkan(..))).map(Subject::column);
     let mut results: Vec<(Column, Result<Vec<Probe>>)> = columns.map(|column| (column, Ok(Vec::new()))).collect();
     let start = Instant::now();
-    for round in (0..MAX_ROUNDS).take_while(|_| start.elapsed() < BUDGET) {
+    for round in (0..MAX_ROUNDS).take_while(|&round| round < MIN_ROUNDS || start.elapsed() < BUDGET) {
         for index in order(results.len(), round) {
             let (column, result) = &mut results[index];
             let Ok(probes) = result else { continue };
-            match run_child(rig, *column, command()) {
+            match run_child(rig, *column, command(), round == 0) {
                 Ok(probe) => probes.push(probe),
                 Err(error) => *result = Err(error),
             }
         }
     }
-    let row = |&(name, description, unit, pick): &Figure| {
+    let row = |&(name, description, unit, pick, limit): &Figure| {
         let cell = |result: &Result<Vec<Probe>>| match result {
             Ok(probes) => Summary::of(probes.iter().filter_map(pick).collect()).map(Cell::Measured),
             Err(error) => Some(Cell::Failed { error: format!("{error:#}") }),
         };
         let cells: BTreeMap<_, _> = results.iter().filter_map(|(column, it)| Some((*column, cell(it)?))).collect();
-        Row::new(name, description, unit, cells)
+        let figures = |probes: &Vec<Probe>| probes.iter().filter_map(pick).collect();
+        let rounds = results.iter().filter_map(|(column, it)| Some((*column, figures(it.as_ref().ok()?)))).collect();
+        let target = limit.map(|limit| (Column::Auto, Column::Native, limit));
+        Row::new(name, description, unit, cells).judged_by(target.as_slice(), &rounds)
     };
     FIGURES.iter().map(row).collect()
 }
 
-fn run_child(rig: &Rig, column: Column, mut command: Command) -> Result<Probe> {
+/// The small allocations take long, and always the same memory, so only one child of each column makes them.
+fn run_child(rig: &Rig, column: Column, mut command: Command, allocates: bool) -> Result<Probe> {
     let free_memory = || rig.cuda().and_then(|cuda| cuda.free_memory().ok());
     let free_before = free_memory();
     command.args([column.to_string(), rig.device_index().to_string()]).env("CUVEE_ROUTE", column.to_string());
@@ -106,16 +126,25 @@ fn run_child(rig: &Rig, column: Column, mut command: Command) -> Result<Probe> {
     let (sender, receiver) = mpsc::channel();
     // A driver may print lines of its own.
     let find = |line: String| serde_json::from_str::<Probe>(&line).ok();
-    thread::spawn(move || sender.send(output.lines().map_while(Result::ok).find_map(find)));
+    thread::spawn(move || {
+        output.lines().map_while(Result::ok).filter_map(find).try_for_each(|probe| sender.send(probe))
+    });
 
-    let answer = receiver.recv_timeout(PATIENCE);
+    let mut answer = receiver.recv_timeout(PATIENCE);
     let free_after = free_memory();
-    if answer.is_err() {
+    let mut free_at_last = None;
+    if let Some(input) = child.stdin.as_mut().filter(|_| allocates && answer.is_ok() && free_after.is_some()) {
+        writeln!(input)?;
+        answer = receiver.recv_timeout(PATIENCE);
+        free_at_last = free_memory();
+    }
+    if matches!(answer, Err(mpsc::RecvTimeoutError::Timeout)) {
         child.kill()?;
     }
     // Waiting closes the child's standard input, which lets it end.
     let status = child.wait()?;
-    let mut probe = answer.ok().flatten().with_context(|| format!("the probe gave no answer ({status})"))?;
-    probe.gpu_bytes = free_before.zip(free_after).map(|(before, after)| before.saturating_sub(after) as f64);
+    let mut probe = answer.ok().with_context(|| format!("the probe gave no answer ({status})"))?;
+    let fall = |before: Option<usize>, after: Option<usize>| Some(before?.saturating_sub(after?) as f64);
+    (probe.gpu_bytes, probe.small_allocations_bytes) = (fall(free_before, free_after), fall(free_after, free_at_last));
     Ok(probe)
 }

@@ -16,6 +16,8 @@ const ONE_THREAD: Shape = Shape { grid: [1; 3], block: [1; 3], shared_bytes: 0 }
 pub enum Pattern {
     /// Launches on one word, with barriers between them.
     Dependent(u32),
+    /// The same, where the barriers name only the compute stage.
+    DependentInCompute(u32),
     /// Launches on a word each, with no barriers.
     Independent(u32),
     /// Like `Dependent`, with a fill before and after each launch.
@@ -44,7 +46,10 @@ impl Plan {
     }
 
     fn launches(&self) -> u32 {
-        let (Pattern::Dependent(count) | Pattern::Independent(count) | Pattern::BetweenFills(count)) = self.pattern;
+        let (Pattern::Dependent(count)
+        | Pattern::DependentInCompute(count)
+        | Pattern::Independent(count)
+        | Pattern::BetweenFills(count)) = self.pattern;
         count
     }
 
@@ -64,7 +69,7 @@ impl Plan {
         let mut expected = [0u32; INPUT];
         for (run, launch) in (0..self.runs).flat_map(|run| (0..self.launches()).map(move |launch| (run, launch))) {
             let (word, input) = match self.pattern {
-                Pattern::Dependent(_) => (0, 0),
+                Pattern::Dependent(_) | Pattern::DependentInCompute(_) => (0, 0),
                 Pattern::Independent(_) => (launch as usize, 0),
                 Pattern::BetweenFills(_) => (0, launch),
             };
@@ -137,7 +142,6 @@ impl OnVulkan {
         let Self { plan, commands, kernel, buffer, .. } = self;
         let count = plan.launches();
         let fills = matches!(plan.pattern, Pattern::BetweenFills(_));
-        let independent = matches!(plan.pattern, Pattern::Independent(_));
         commands.begin(flags)?;
         for launch in 0..count {
             if fills {
@@ -146,8 +150,13 @@ impl OnVulkan {
             }
             commands.launch(kernel, ONE_THREAD, plan.args(launch));
             // The last barrier orders this run before the next.
-            if !independent || launch + 1 == count {
-                commands.barrier();
+            match plan.pattern {
+                Pattern::Independent(_) if launch + 1 < count => {}
+                Pattern::DependentInCompute(_) if launch + 1 < count => {
+                    let (stage, writes) = (vk::PipelineStageFlags::COMPUTE_SHADER, vk::AccessFlags::SHADER_WRITE);
+                    commands.memory_barrier((stage, writes), (stage, writes | vk::AccessFlags::SHADER_READ));
+                }
+                _ => commands.barrier(),
             }
         }
         if fills {

@@ -1,5 +1,6 @@
 //! What is measured in this process, and the targets. Each workload prepares a `Trial` for the columns it applies to.
 
+mod attachments;
 mod host;
 mod jobs;
 mod launches;
@@ -92,6 +93,24 @@ pub const WORKLOADS: &[Workload] = &[
         targets: &[(Auto, Native, 0.30), (Cuda, Native, 1.0 / 3.0)],
     },
     Workload {
+        name: "chain-compute-barriers",
+        description: "1,000 dependent launches with compute-stage barriers, resubmitted",
+        prepare: |subject| launches::prepare(subject, Pattern::DependentInCompute(1000), Recording::Once),
+        targets: &[(Auto, Native, 0.75)],
+    },
+    Workload {
+        name: "chain-of-100",
+        description: "100 dependent launches, recorded anew for one submission",
+        prepare: |subject| launches::prepare(subject, Pattern::Dependent(100), Recording::EachTime(ONE_TIME)),
+        targets: &[(Auto, Native, 0.75)],
+    },
+    Workload {
+        name: "chain-of-8",
+        description: "8 dependent launches, recorded anew for one submission",
+        prepare: |subject| launches::prepare(subject, Pattern::Dependent(8), Recording::EachTime(ONE_TIME)),
+        targets: &[(Auto, Native, 0.95)],
+    },
+    Workload {
         name: "chain-rerecorded",
         description: "1,000 dependent launches, recorded anew for one submission",
         prepare: |subject| launches::prepare(subject, Pattern::Dependent(1000), Recording::EachTime(ONE_TIME)),
@@ -132,6 +151,12 @@ pub const WORKLOADS: &[Workload] = &[
         description: "Kernel time to sample one component of an image",
         prepare: |subject| sampling::prepare(subject, sampling::RED),
         targets: &[(Cuda, Native, 1.1)],
+    },
+    Workload {
+        name: "image-traffic",
+        description: "Clearing and copying colour attachments",
+        prepare: attachments::prepare,
+        targets: &[],
     },
     Workload {
         name: "demo-frame",
