@@ -29,6 +29,7 @@ mod profile;
 mod driver;
 mod icd;
 
+mod handles;
 mod messenger;
 mod next;
 mod settings;
@@ -41,4 +42,5 @@ mod exit;
 mod launch;
 mod log;
 mod trace;
+mod unwind;
 mod workaround;

@@ -1,11 +1,12 @@
 //! What ash lacks: the loader's layer and driver interfaces, every command-buffer command, and struct shapes.
 //!
-//! `scripts/regenerate` writes the three generated modules. Layouts are those of 64-bit targets.
+//! `scripts/regenerate` writes the four generated modules. Layouts are those of 64-bit targets.
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("the generated layouts are those of 64-bit targets");
 
 pub mod commands;
+pub mod extensions;
 #[allow(non_camel_case_types, non_snake_case, non_upper_case_globals, clippy::all)]
 pub mod loader;
 pub mod shapes;

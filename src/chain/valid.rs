@@ -40,6 +40,12 @@ impl<'a, T: TaggedStructure> Valid<'a, T> {
         unsafe { super::find(self.head()) }
     }
 
+    /// The types of the structs in its chain.
+    pub fn tags(self) -> impl Iterator<Item = vk::StructureType> {
+        // SAFETY: `new` requires a valid chain.
+        unsafe { super::links(self.head()) }.map(|(tag, _)| tag)
+    }
+
     /// A copy of its chain, to change.
     pub fn chain(self) -> Result<Chain<'a>> {
         // SAFETY: `new` requires a chain that is valid for `'a`.

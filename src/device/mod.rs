@@ -38,13 +38,13 @@ pub struct Device {
     /// The pools whose buffers cannot take a dispatch, each with the reason.
     pub pools_without_compute: Mutex<FxHashMap<vk::CommandPool, &'static str>>,
     pub driver: Arc<VulkanDriver>,
-    /// The modules and functions, by handle.
+    /// The modules and functions, and those slots of memory that have private data, by handle.
     pub objects: Mutex<FxHashMap<u64, Object>>,
 }
 
 #[derive(Default)]
 pub struct Object {
-    /// `None` for a function, which launches look up without a lock.
+    /// `None` for a slot, and for a function, which launches look up without a lock.
     pub module: Option<Arc<Module>>,
     pub private_data: FxHashMap<vk::PrivateDataSlot, u64>,
 }

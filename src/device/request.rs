@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use ash::{ext, khr, nvx, vk};
+use ash::{ext, khr, nv, nvx, vk};
 
 use crate::{
     chain::{Chain, Valid, array},
@@ -33,7 +33,7 @@ pub struct Amended<'a> {
 }
 
 impl<'a> DeviceRequest<'a> {
-    pub fn wishes(&self) -> Wishes {
+    pub fn wishes(&self, driver: &VulkanDriver) -> Wishes {
         let has = |name| self.extensions.contains(&name);
         let core = self.info.find::<vk::PhysicalDeviceVulkan12Features>().map(|it| it.buffer_device_address);
         let khr = self.info.find::<vk::PhysicalDeviceBufferDeviceAddressFeatures>().map(|it| it.buffer_device_address);
@@ -44,6 +44,8 @@ impl<'a> DeviceRequest<'a> {
             core_addresses: core.or(khr) == Some(vk::TRUE),
             ext_addresses: has(ext::buffer_device_address::NAME),
             placed_maps: placed == Some(vk::TRUE),
+            has_known_memory_commands: vk::api_version_minor(driver.properties.api_version) <= 4
+                && self.extensions.iter().all(|&name| has_known_memory_commands(name)),
         }
     }
 
@@ -59,7 +61,8 @@ impl<'a> DeviceRequest<'a> {
 
     /// `None` when the layer has no part in this device. Whatever the driver has by itself then keeps working.
     pub fn profile<'p>(&self, physical: &'p Physical) -> Result<Option<(Profile, &'p Service)>> {
-        let (driver, wishes) = (physical.driver(), self.wishes());
+        let driver = physical.driver();
+        let wishes = self.wishes(driver);
         let has_own_handles = driver.launch_apis.contains(&Api::Nvx) || driver.takes_only_cubins();
         if wishes.apis.is_empty() && (!wishes.image_handles || has_own_handles) {
             return Ok(None);
@@ -109,6 +112,20 @@ impl<'a> DeviceRequest<'a> {
         }
         Ok(amended)
     }
+}
+
+/// Whether each of an extension's commands and structs that name memory has a hook, or cannot be given a slot.
+fn has_known_memory_commands(extension: &CStr) -> bool {
+    const HOOKED: [&CStr; 4] = [
+        khr::bind_memory2::NAME,
+        khr::map_memory2::NAME,
+        khr::buffer_device_address::NAME,
+        ext::pageable_device_local_memory::NAME,
+    ];
+    const ONLY_FOR_EXPORTS: [&CStr; 2] = [khr::external_memory_fd::NAME, nv::external_memory_rdma::NAME];
+    HOOKED.contains(&extension)
+        || ONLY_FOR_EXPORTS.contains(&extension)
+        || extension.to_str().is_ok_and(|name| cuvee_ffi::extensions::WITHOUT_MEMORY.binary_search(&name).is_ok())
 }
 
 pub fn not_available(extension: &CStr, driver: &VulkanDriver, reason: Error) -> Error {

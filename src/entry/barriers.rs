@@ -9,7 +9,7 @@ use super::hook::with_recording;
 use crate::{
     chain::{Copier, array},
     profile::Sharing,
-    record::{Barrier, Reach, Recording},
+    record::{Barrier, Masks, Recording},
 };
 
 /// `Barrier::is_plain`, for either generation of the three structs.
@@ -102,15 +102,15 @@ pub unsafe extern "system" fn pipeline_barrier(
     };
     let record = |recording: &mut Recording| {
         let images = &*from_undefined(recording, images, |barrier| &mut barrier.old_layout);
-        let reaches_host = destination & vk::PipelineStageFlags::HOST.as_raw() != 0;
-        let reach = |it: &vk::MemoryBarrier| {
-            let [writes, uses] = [it.src_access_mask, it.dst_access_mask].map(|mask| mask.as_raw().into());
-            Reach::of((source.into(), writes), (destination.into(), uses))
+        let stages @ [from, to] = [source, destination].map(u64::from);
+        let masks = |it: &vk::MemoryBarrier| Masks {
+            from: (from, it.src_access_mask.as_raw().into()),
+            to: (to, it.dst_access_mask.as_raw().into()),
         };
-        let classify = || {
-            let reach = memory.iter().map(reach).max().unwrap_or(Reach::Less);
-            Barrier { is_plain: are_plain!(memory, buffers, images), reaches_host, reach }
-        };
+        // Its stages count even if it has no struct at all.
+        let others = (memory.len() != 1 || buffers.len() + images.len() != 0).then_some(stages);
+        let classify =
+            || Barrier::new(are_plain!(memory, buffers, images), memory.iter().map(masks), others.into_iter());
         // A plain barrier points at nothing further, so shallow copies keep it.
         recording.barrier(
             classify,
@@ -138,17 +138,14 @@ pub unsafe extern "system" fn pipeline_barrier2(buffer: vk::CommandBuffer, info:
         let dependency = unsafe { Dependency::read(recording, info) };
         let (info, images) = (dependency.info(), &*dependency.images);
         let classify = || {
-            let stages = memory.iter().map(|it| it.dst_stage_mask).chain(buffers.iter().map(|it| it.dst_stage_mask));
-            let mut stages = stages.chain(images.iter().map(|it| it.dst_stage_mask));
-            let reach = |it: &vk::MemoryBarrier2| {
-                let from = (it.src_stage_mask.as_raw(), it.src_access_mask.as_raw());
-                Reach::of(from, (it.dst_stage_mask.as_raw(), it.dst_access_mask.as_raw()))
+            let masks = |it: &vk::MemoryBarrier2| Masks {
+                from: (it.src_stage_mask.as_raw(), it.src_access_mask.as_raw()),
+                to: (it.dst_stage_mask.as_raw(), it.dst_access_mask.as_raw()),
             };
-            Barrier {
-                reach: memory.iter().map(reach).max().unwrap_or(Reach::Less),
-                is_plain: info.p_next.is_null() && are_plain!(memory, buffers, images),
-                reaches_host: stages.any(|stages| stages.contains(vk::PipelineStageFlags2::HOST)),
-            }
+            let others = (buffers.iter().map(|it| [it.src_stage_mask, it.dst_stage_mask]))
+                .chain(images.iter().map(|it| [it.src_stage_mask, it.dst_stage_mask]))
+                .map(|stages| stages.map(vk::PipelineStageFlags2::as_raw));
+            Barrier::new(info.p_next.is_null() && are_plain!(memory, buffers, images), memory.iter().map(masks), others)
         };
         let keep = |copier: &Copier| {
             let copy = vk::DependencyInfo {

@@ -93,7 +93,8 @@ unsafe fn create(
     });
     // The loader lists the extensions of implicit layers as the driver's, and keeps them from a driver that lacks them.
     if profile.is_none()
-        && let Some(api) = request.wishes().apis.iter().find(|api| next.get_proc(api.launch_command()).is_none())
+        && let Some(api) =
+            request.wishes(physical.driver()).apis.iter().find(|api| next.get_proc(api.launch_command()).is_none())
     {
         // SAFETY: the program has not seen the device.
         unsafe { next.core.destroy_device(allocator.as_ref()) };

@@ -2,16 +2,14 @@
 
 use ash::vk::{self, Handle};
 
-use super::{Failure, ours_or_drivers, with_device};
+use super::{Failure, ours_or_drivers, slots, with_device};
 use crate::{
     chain::{Valid, array},
     device::Device,
     error::{Context, Error, Result},
+    handles::{Handles, Purpose},
     profile::Side,
-    side::{
-        cuda::Images,
-        handles::{Handles, Purpose},
-    },
+    side::cuda::Images,
 };
 
 /// Headers newer than ash's bring this command.
@@ -97,9 +95,12 @@ pub unsafe extern "system" fn bind_image_memory(
 ) -> vk::Result {
     // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
-        with_handles(handle, |device, images| {
+        with_device(handle, |device| {
+            let (memory, offset) = slots::place(device, memory, offset);
             let result = (device.next.core.fp_v1_0().bind_image_memory)(handle, image, memory, offset);
-            on_success(result, || images.note_binding(image, memory, offset))
+            on_success(result, || {
+                handles_if_made(device).into_iter().for_each(|it| it.note_binding(image, memory, offset))
+            })
         })
     }
 }
@@ -111,9 +112,11 @@ pub unsafe extern "system" fn bind_image_memory2(
 ) -> vk::Result {
     // SAFETY: VUID-vkBindImageMemory2-pBindInfos-parameter, and the driver gets the program's own call.
     unsafe {
-        with_handles(handle, |device, images| {
-            on_success((device.next.core.fp_v1_1().bind_image_memory2)(handle, count, infos), || {
-                array(infos, count).iter().for_each(|it| images.note_binding(it.image, it.memory, it.memory_offset));
+        with_device(handle, |device| {
+            let infos = slots::place_all(device, array(infos, count), |it| (&mut it.memory, &mut it.memory_offset));
+            on_success((device.next.core.fp_v1_1().bind_image_memory2)(handle, count, infos.as_ptr()), || {
+                let Some(images) = handles_if_made(device) else { return };
+                infos.iter().for_each(|it| images.note_binding(it.image, it.memory, it.memory_offset));
             })
         })
     }
@@ -240,6 +243,10 @@ fn handles(device: &Device) -> Result<&dyn Handles> {
     let on_cuda = device.images.as_ref().map(|images| images as &dyn Handles);
     let handles = on_cuda.or_else(|| Some(device.shader_images()?));
     handles.ok_or_else(|| Error::new(vk::Result::ERROR_UNKNOWN, "the device shares no images"))
+}
+
+fn handles_if_made(device: &Device) -> Option<&dyn Handles> {
+    makes_handles(device).then(|| handles(device).ok()).flatten()
 }
 
 fn on_success(result: vk::Result, note: impl FnOnce()) -> vk::Result {

@@ -7,7 +7,7 @@ use cuvee_ffi::commands::Command;
 
 use super::{
     DEVICES, INSTANCES, addresses, barriers, commands, descriptors, device, generated, guard, image, instance, launch,
-    layer, memory, objects, pools, queries, queue, unknown, wait,
+    layer, memory, objects, pools, queries, queue, slots, unknown, wait,
 };
 use crate::{device::Device, driver::Api, profile::Side};
 
@@ -79,6 +79,7 @@ fn served_command(device: &Device, name: &CStr, text: &str) -> vk::PFN_vkVoidFun
         .or_else(|| layout_hook(core).filter(|_| profile.may_cut()))
         .or_else(|| fence_hook(core).filter(|_| profile.may_cut() && device.next.get_fence_fd.is_some()))
         .or_else(|| memory_hook(core).filter(|_| profile.sharing().is_some()))
+        .or_else(|| slot_hook(core).filter(|_| profile.shares_granules()))
         .or_else(|| address_hook(core).filter(|_| profile.translates_ext_addresses()))
         .or_else(|| {
             (core == "vkCreateCommandPool" && profile.shader.is_some()).then_some(pools::create_command_pool as Hook)
@@ -244,6 +245,22 @@ fn memory_hook(name: &str) -> Option<Hook> {
         "vkBindBufferMemory" => memory::bind_buffer_memory as Hook,
         "vkBindBufferMemory2" => memory::bind_buffer_memory2 as Hook,
         "vkGetBufferDeviceAddress" => memory::get_buffer_device_address as Hook,
+        _ => return None,
+    })
+}
+
+fn slot_hook(name: &str) -> Option<Hook> {
+    Some(match name {
+        "vkMapMemory" => slots::map_memory as Hook,
+        "vkMapMemory2" => slots::map_memory2 as Hook,
+        "vkUnmapMemory" => slots::unmap_memory as Hook,
+        "vkUnmapMemory2" => slots::unmap_memory2 as Hook,
+        "vkFlushMappedMemoryRanges" => slots::mapped_ranges::<true> as Hook,
+        "vkInvalidateMappedMemoryRanges" => slots::mapped_ranges::<false> as Hook,
+        "vkGetDeviceMemoryOpaqueCaptureAddress" => slots::get_opaque_capture_address as Hook,
+        "vkSetDeviceMemoryPriority" => slots::set_priority as Hook,
+        "vkBindImageMemory" => image::bind_image_memory as Hook,
+        "vkBindImageMemory2" => image::bind_image_memory2 as Hook,
         _ => return None,
     })
 }

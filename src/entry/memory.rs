@@ -2,7 +2,7 @@
 
 use ash::vk::{self, Handle};
 
-use super::{Failure, results, with_device};
+use super::{Failure, results, slots, with_device};
 use crate::{
     chain::{Valid, array},
     device::Device,
@@ -71,6 +71,9 @@ pub unsafe extern "system" fn free_memory(
     // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_memories(device, |device, memories| {
+            if memories.slots.find(memory).is_some() {
+                device.objects.lock().remove(&memory.as_raw());
+            }
             memories.free(memory, || device.next.core.free_memory(memory, allocator.as_ref()))
         })
     }
@@ -138,6 +141,7 @@ pub unsafe extern "system" fn bind_buffer_memory(
     // SAFETY: the device is live, and the driver gets the program's own call.
     unsafe {
         with_memories(handle, |device, memories| {
+            let (memory, offset) = slots::place(device, memory, offset);
             memories.unreachable.note_binding(buffer, memory);
             (device.next.core.fp_v1_0().bind_buffer_memory)(handle, buffer, memory, offset)
         })
@@ -152,8 +156,9 @@ pub unsafe extern "system" fn bind_buffer_memory2(
     // SAFETY: VUID-vkBindBufferMemory2-pBindInfos-parameter, and the driver gets the program's own call.
     unsafe {
         with_memories(handle, |device, memories| {
-            array(infos, count).iter().for_each(|info| memories.unreachable.note_binding(info.buffer, info.memory));
-            (device.next.core.fp_v1_1().bind_buffer_memory2)(handle, count, infos)
+            let infos = slots::place_all(device, array(infos, count), |it| (&mut it.memory, &mut it.memory_offset));
+            infos.iter().for_each(|info| memories.unreachable.note_binding(info.buffer, info.memory));
+            (device.next.core.fp_v1_1().bind_buffer_memory2)(handle, count, infos.as_ptr())
         })
     }
 }

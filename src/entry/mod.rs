@@ -24,6 +24,7 @@ mod queue;
 mod registry;
 mod results;
 mod settings;
+mod slots;
 mod submission;
 mod unknown;
 mod wait;

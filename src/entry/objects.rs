@@ -13,7 +13,7 @@ use std::{
 
 use ash::vk::{self, Handle};
 
-use super::{DEVICES, Failure, KERNELS, guard, ours_or_drivers, results, with_device};
+use super::{DEVICES, Failure, KERNELS, guard, ours_or_drivers, results, slots, with_device};
 use crate::{
     chain::Valid,
     device::{Device, Object},
@@ -167,17 +167,25 @@ unsafe fn destroy((handle, name): (vk::Device, &CStr), object: u64, allocator: *
     unsafe { ours_or_drivers((handle, name), |_| true, ours, |destroy: Destroy| destroy(handle, object, allocator)) }
 }
 
-fn is_ours(kind: vk::ObjectType) -> bool {
+fn is_ours(device: &Device, kind: vk::ObjectType, handle: u64) -> bool {
     use vk::ObjectType as Kind;
     matches!(kind, Kind::CUDA_MODULE_NV | Kind::CUDA_FUNCTION_NV | Kind::CU_MODULE_NVX | Kind::CU_FUNCTION_NVX)
+        || (kind == Kind::DEVICE_MEMORY && slots::find(device, Handle::from_raw(handle)).is_some())
 }
 
 /// Accepts a name or tag for one of the layer's objects, and forwards any other.
-unsafe fn name_or_tag<T>(device: vk::Device, command: &CStr, kind: vk::ObjectType, info: *const T) -> vk::Result {
+unsafe fn name_or_tag<T>(
+    device: vk::Device,
+    command: &CStr,
+    (kind, handle): (vk::ObjectType, u64),
+    info: *const T,
+) -> vk::Result {
     // SAFETY: the device is live, and all four commands have this signature.
     guard(|| unsafe {
         match DEVICES.get(device.as_raw()) {
-            Some(entry) if entry.served.is_some() && is_ours(kind) => vk::Result::SUCCESS,
+            Some(entry) if entry.served.as_ref().is_some_and(|served| is_ours(served, kind, handle)) => {
+                vk::Result::SUCCESS
+            }
             Some(entry) => {
                 match entry.next.typed::<unsafe extern "system" fn(vk::Device, *const T) -> vk::Result>(command) {
                     Some(forward) => forward(device, info),
@@ -194,7 +202,7 @@ pub unsafe extern "system" fn set_debug_utils_name(
     info: *const vk::DebugUtilsObjectNameInfoEXT,
 ) -> vk::Result {
     // SAFETY: VUID-vkSetDebugUtilsObjectNameEXT-pNameInfo-parameter.
-    unsafe { name_or_tag(device, c"vkSetDebugUtilsObjectNameEXT", (*info).object_type, info) }
+    unsafe { name_or_tag(device, c"vkSetDebugUtilsObjectNameEXT", ((*info).object_type, (*info).object_handle), info) }
 }
 
 pub unsafe extern "system" fn set_debug_utils_tag(
@@ -202,7 +210,7 @@ pub unsafe extern "system" fn set_debug_utils_tag(
     info: *const vk::DebugUtilsObjectTagInfoEXT,
 ) -> vk::Result {
     // SAFETY: VUID-vkSetDebugUtilsObjectTagEXT-pTagInfo-parameter.
-    unsafe { name_or_tag(device, c"vkSetDebugUtilsObjectTagEXT", (*info).object_type, info) }
+    unsafe { name_or_tag(device, c"vkSetDebugUtilsObjectTagEXT", ((*info).object_type, (*info).object_handle), info) }
 }
 
 pub unsafe extern "system" fn set_debug_marker_name(
@@ -214,7 +222,7 @@ pub unsafe extern "system" fn set_debug_marker_name(
         name_or_tag(
             device,
             c"vkDebugMarkerSetObjectNameEXT",
-            vk::ObjectType::from_raw((*info).object_type.as_raw()),
+            (vk::ObjectType::from_raw((*info).object_type.as_raw()), (*info).object),
             info,
         )
     }
@@ -229,7 +237,7 @@ pub unsafe extern "system" fn set_debug_marker_tag(
         name_or_tag(
             device,
             c"vkDebugMarkerSetObjectTagEXT",
-            vk::ObjectType::from_raw((*info).object_type.as_raw()),
+            (vk::ObjectType::from_raw((*info).object_type.as_raw()), (*info).object),
             info,
         )
     }
@@ -245,12 +253,10 @@ pub unsafe extern "system" fn set_private_data(
     // SAFETY: the driver gets the program's own call, unless it names an object that the driver does not know.
     unsafe {
         with_device(handle, |device| {
-            if !is_ours(kind) {
+            if !is_ours(device, kind, object) {
                 return (device.next.core.fp_v1_3().set_private_data)(handle, kind, object, slot, data);
             }
-            if let Some(object) = device.objects.lock().get_mut(&object) {
-                object.private_data.insert(slot, data);
-            }
+            device.objects.lock().entry(object).or_default().private_data.insert(slot, data);
             vk::Result::SUCCESS
         })
     }
@@ -266,7 +272,7 @@ pub unsafe extern "system" fn get_private_data(
     // SAFETY: VUID-vkGetPrivateData-pData-parameter, and the driver is asked only about its own objects.
     unsafe {
         with_device(handle, |device| {
-            if !is_ours(kind) {
+            if !is_ours(device, kind, object) {
                 return (device.next.core.fp_v1_3().get_private_data)(handle, kind, object, slot, out);
             }
             *out = device

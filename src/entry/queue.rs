@@ -5,7 +5,7 @@ use std::iter;
 use ash::vk::{self, Handle};
 
 use super::{
-    Failure, QUEUES, guard,
+    DEVICES, Failure, QUEUES, guard, slots,
     submission::{Batch, Batches, operations, with_values},
     with_device,
 };
@@ -79,13 +79,16 @@ pub unsafe extern "system" fn bind_sparse(
             if count == 0 {
                 return bind(handle, 0, infos, fence);
             }
+            let device = DEVICES.get(queue.scheduler.next.handle().as_raw()).and_then(|entry| entry.served.as_ref());
             // A batch may wait for an earlier one's signal, so they go down one by one.
             let results = array(infos, count).iter().zip(1..).map(|(info, number)| {
                 let waits = array(info.p_wait_semaphores, info.wait_semaphore_count);
                 let signals = array(info.p_signal_semaphores, info.signal_semaphore_count);
                 let [waits, signals] = operations(Valid::new(info), waits, signals);
                 let fence = if number == count { fence } else { vk::Fence::null() };
-                queue.forward(waits, signals, fence, || bind(handle, 1, info, fence)).result()
+                let send = |info: &vk::BindSparseInfo| bind(handle, 1, info, fence);
+                let place = || device.map_or(vk::Result::FAILED, |device| slots::with_sparse_binds(device, info, send));
+                queue.forward(waits, signals, fence, place).result()
             });
             results.collect::<Result<(), _>>().err().unwrap_or(vk::Result::SUCCESS)
         })

@@ -66,6 +66,7 @@ impl Code {
             Err(error) => Ok(KernelFacts {
                 name: name.to_owned(),
                 uses_images: true,
+                reaches_variables: true,
                 texels: TexelUses::assumed(true),
                 obstacle: Some(Obstacle::Unreadable(error.to_string())),
                 ..Default::default()
@@ -166,7 +167,7 @@ mod tests {
 
     fn module(obstacle: Option<Obstacle>) -> ModuleFacts {
         let kernel = KernelFacts { name: "k".into(), obstacle, ..Default::default() };
-        ModuleFacts { kernels: vec![kernel], writable_variables: false }
+        ModuleFacts { kernels: vec![kernel] }
     }
 
     #[test]

@@ -54,13 +54,21 @@ impl Kernel {
         let is_for_native =
             |facts: &KernelFacts| module.native.reason().is_none() && route::is_for_native(profile, facts);
 
-        // Machine code says all that a launch in band needs, with no CUDA context. PTX does not show whether its
-        // registers spill, so CUDA has to compile it.
+        // Machine code says all that a launch in band needs. PTX does not show whether its registers spill, so CUDA has to
+        // compile it. Neither takes a context.
         let (mut bounds, mut on_cuda) = (Bounds::new(profile.limits, &facts), Form::on_demand());
-        if !is_for_native(&facts) || facts.registers.is_none() {
+        let mut is_known = facts.registers.is_some();
+        if !is_known
+            && is_for_native(&facts)
+            && let Some(compiled) = module.examine(&facts.name)
+        {
+            learn_from_cuda(&module, compiled, &mut facts, &mut bounds)?;
+            is_known = true;
+        }
+        if !is_known || !is_for_native(&facts) {
             match load_on_cuda(&module, name, &facts) {
                 Ok(loaded) => {
-                    learn_from_cuda(&module, &loaded, &mut facts, &mut bounds)?;
+                    learn_from_cuda(&module, &loaded.function.compiled, &mut facts, &mut bounds)?;
                     on_cuda = Ok(loaded).into();
                 }
                 Err(error) if can_do_without_cuda(&module, &facts) => on_cuda = Form::Impossible(error),
@@ -76,15 +84,19 @@ impl Kernel {
         if !is_for_native(&facts) && profile.sides.contains(Side::Cuda) && on_cuda.reason().is_none() {
             sides.cuda()?.share_memory()?;
             sides.has_kernel_that_cuts.store(true, Relaxed);
-            module.prefer_variables_on_cuda();
+            if facts.reaches_variables {
+                module.variables.prefer_cuda();
+            }
         }
         let shader = Err(Error::refused("the device does not run kernels as shaders"));
         Ok(Self::assemble(module, name, facts, bounds, (native, on_cuda, shader)))
     }
 
     /// It goes to the one side that has its module.
-    fn beside_shaders(module: Arc<Module>, name: &CStr, facts: KernelFacts) -> Result<Self> {
+    fn beside_shaders(module: Arc<Module>, name: &CStr, mut facts: KernelFacts) -> Result<Self> {
         let profile = &module.sides.profile;
+        // There is only one copy of its variables.
+        facts.reaches_variables = false;
         module.code.facts.as_ref().map_err(Error::clone)?;
         let (native, shader) = match &module.shader {
             Ok(_) if route::uses_drivers_images(profile, &facts) => {
@@ -105,7 +117,7 @@ impl Kernel {
         let (signature, c_name) = (Signature::new(std::mem::take(&mut facts.params)), name.to_owned());
         let (usual_sides, (native, cuda, shader)) = (SideSet::default(), forms);
         let mut kernel = Self { signature, bounds, facts, c_name, usual_sides, native, cuda, shader, module };
-        if !kernel.module.has_variables() {
+        if !kernel.facts.reaches_variables {
             kernel.usual_sides = kernel.route(0, false, None).unwrap_or_default();
         }
         kernel
@@ -135,6 +147,7 @@ impl Kernel {
     #[inline(never)]
     fn route(&self, dynamic_shared: u32, inherits_condition: bool, unreachable: Option<&str>) -> Result<SideSet> {
         let profile = &self.module.sides.profile;
+        let variables = Some(&self.module.variables).filter(|_| self.facts.reaches_variables);
         let mut launch = LaunchFacts {
             obstacle: self.facts.obstacle.as_ref(),
             shared: dynamic_shared.saturating_add(self.bounds.static_shared),
@@ -142,13 +155,13 @@ impl Kernel {
             inherits_condition,
             uses_drivers_images: route::uses_drivers_images(profile, &self.facts),
             unreachable,
-            variables: self.module.variables_side(),
+            variables: variables.and_then(|variables| variables.side()),
             not_compiled: [self.native.reason(), self.cuda.reason(), self.shader.as_ref().err()],
             falls_back_to_driver: profile.falls_back_to_driver(self.module.api),
         };
         let mut allowed = route::allowed(profile.sides, &launch);
         if let (None, Ok(first)) = (launch.variables, &allowed)
-            && let Some(settled) = self.module.settle_variables(*first)
+            && let Some(settled) = variables.and_then(|variables| variables.settle(*first))
         {
             launch.variables = Some(settled);
             allowed = route::allowed(profile.sides, &launch);
@@ -193,8 +206,12 @@ fn load_on_cuda(module: &Module, name: &CStr, facts: &KernelFacts) -> Result<Arc
 }
 
 /// CUDA has compiled the kernel, and its word is final.
-fn learn_from_cuda(module: &Module, loaded: &cuda::Kernel, facts: &mut KernelFacts, bounds: &mut Bounds) -> Result<()> {
-    let compiled = &loaded.function;
+fn learn_from_cuda(
+    module: &Module,
+    compiled: &cuda::Compiled,
+    facts: &mut KernelFacts,
+    bounds: &mut Bounds,
+) -> Result<()> {
     (bounds.max_threads, bounds.cluster, bounds.static_shared) =
         (compiled.max_threads, compiled.cluster, compiled.static_shared);
     if compiled.local_bytes > 0 {

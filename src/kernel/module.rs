@@ -5,6 +5,8 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use rustc_hash::FxHashMap;
+
 use super::{code::Code, form::Form};
 use crate::{
     chain::Chain,
@@ -25,12 +27,15 @@ pub struct Module {
     pub(super) native: Form<Arc<native::Module>>,
     cuda: Form<Arc<cuda::Module>>,
     pub(super) shader: Result<shader::Module>,
-    /// `None` if it has no writable variables, or is loaded on one side alone.
-    variables: Option<Variables>,
+    pub(super) variables: Variables,
+    /// What CUDA has told of its plain kernels with no context, by name.
+    examined: OnceLock<FxHashMap<String, cuda::Compiled>>,
 }
 
-/// Writable variables would drift apart in two copies of a module, so all its launches go where the first one went.
-struct Variables {
+/// Writable variables would drift apart in two copies of a module, so all launches that can reach them go where the first
+/// of those went.
+#[derive(Default)]
+pub(super) struct Variables {
     side: OnceLock<Option<Side>>,
     wants_cuda: AtomicBool,
 }
@@ -55,12 +60,11 @@ impl Module {
             }
             false => Form::on_demand(),
         };
-        let variables = facts.is_none_or(|facts| facts.writable_variables).then(|| Variables {
-            side: OnceLock::new(),
-            wants_cuda: route::wants_variables_on_cuda(profile, facts).into(),
-        });
+        let variables =
+            Variables { side: OnceLock::new(), wants_cuda: route::wants_variables_on_cuda(profile, facts).into() };
         let shader = Err(Error::refused("the device does not run kernels as shaders"));
-        let module = Self { sides: sides.clone(), api, code, native, cuda: Form::on_demand(), shader, variables };
+        let (cuda, examined) = (Form::on_demand(), OnceLock::new());
+        let module = Self { sides: sides.clone(), api, code, native, cuda, shader, variables, examined };
 
         // A bad module is refused now, and by CUDA, since the Vulkan driver does not say what is wrong with one.
         match module.native.reason() {
@@ -98,7 +102,8 @@ impl Module {
             Err(_) => Ok(code.load_as_shaders(shaders, sides.profile.sm)?),
         };
         let cuda = Form::Impossible(Error::refused("the device has no CUDA driver"));
-        Ok(Self { sides: sides.clone(), api, code, native: native.map(Arc::new).into(), cuda, shader, variables: None })
+        let (native, (variables, examined)) = (native.map(Arc::new).into(), Default::default());
+        Ok(Self { sides: sides.clone(), api, code, native, cuda, shader, variables, examined })
     }
 
     /// The blob for `vkGetCudaModuleCacheNV`.
@@ -115,25 +120,34 @@ impl Module {
         self.cuda.get_or_compile(|| self.code.load_on(self.sides.cuda()?).map(Arc::new))
     }
 
-    pub(super) fn has_variables(&self) -> bool {
-        self.variables.is_some()
+    /// What CUDA makes of a kernel that is meant for the Vulkan driver, if that can be learnt without starting a context.
+    pub(super) fn examine(&self, name: &str) -> Option<&cuda::Compiled> {
+        let examine = || {
+            let facts = self.code.facts.as_ref().map_err(Error::clone)?;
+            let kernels = facts.kernels.iter().filter(|kernel| route::is_for_native(&self.sides.profile, kernel));
+            self.sides.cuda()?.examine(&self.code.binary()?, kernels.map(|kernel| kernel.name.clone()).collect())
+        };
+        // Whatever has gone wrong, loading the module in a context will say more.
+        let explain = |error: &Error| tracing::debug!("a module is examined in a context, since {error}");
+        self.examined.get_or_init(|| examine().inspect_err(explain).unwrap_or_default()).get(name)
     }
+}
 
-    /// The side that has the module's variables, if it has any and a launch has settled where.
+impl Variables {
+    /// The side that has them, if a launch has settled where.
     #[inline]
-    pub(super) fn variables_side(&self) -> Option<Side> {
-        *self.variables.as_ref()?.side.get()?
+    pub fn side(&self) -> Option<Side> {
+        *self.side.get()?
     }
 
     /// The same, where a launch that allows these sides settles it if it is the first.
     #[inline]
-    pub(super) fn settle_variables(&self, allowed: SideSet) -> Option<Side> {
-        let Variables { side, wants_cuda } = self.variables.as_ref()?;
-        *side.get_or_init(|| route::side_for_variables(allowed, wants_cuda.load(Relaxed)))
+    pub fn settle(&self, allowed: SideSet) -> Option<Side> {
+        *self.side.get_or_init(|| route::side_for_variables(allowed, self.wants_cuda.load(Relaxed)))
     }
 
-    /// One of its kernels has turned out to need CUDA, which its PTX did not show.
-    pub(super) fn prefer_variables_on_cuda(&self) {
-        self.variables.iter().for_each(|variables| variables.wants_cuda.store(true, Relaxed));
+    /// A kernel that reaches them has turned out to need CUDA, which its PTX did not show.
+    pub fn prefer_cuda(&self) {
+        self.wants_cuda.store(true, Relaxed);
     }
 }

@@ -76,6 +76,8 @@ pub struct Wishes {
     /// `VK_EXT_buffer_device_address`.
     pub ext_addresses: bool,
     pub placed_maps: bool,
+    /// The layer knows every command by which the program could pass a memory handle down.
+    pub has_known_memory_commands: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -117,6 +119,8 @@ pub struct CudaProfile {
     pub translates_ext_addresses: bool,
     /// The program may choose where its memory is mapped.
     pub places_maps: bool,
+    /// Small allocations are slots of larger ones, under handles of the layer's.
+    pub shares_granules: bool,
 }
 
 /// How memory gets to CUDA.
@@ -169,6 +173,7 @@ impl Profile {
                     && driver.lists(khr::external_semaphore_fd::NAME),
                 translates_ext_addresses: launches && wishes.ext_addresses,
                 places_maps: wishes.placed_maps,
+                shares_granules: launches && shares && sharing == Sharing::Exported && wishes.has_known_memory_commands,
             }
         });
         let (sm, apis) = (offer.capability.0 * 10 + offer.capability.1, wishes.apis.clone());
@@ -194,6 +199,10 @@ impl Profile {
     #[inline]
     pub fn times_launches(&self) -> bool {
         self.native.as_ref().is_some_and(|native| native.is_timed) || self.shader.as_ref().is_some_and(|it| it.is_timed)
+    }
+
+    pub fn shares_granules(&self) -> bool {
+        self.cuda.is_some_and(|cuda| cuda.shares_granules)
     }
 
     /// Whether calls of this extension would work without the layer, and the user has left the route to the layer. What

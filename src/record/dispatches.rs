@@ -2,14 +2,18 @@
 //!
 //! A launch has no pipeline stage, so the program's barriers and semaphores may name any. Barriers of the layer's own
 //! therefore order a run of dispatches against all that comes before and after it, and the program's dependencies chain
-//! with those. One of the program's that does as much takes their place.
+//! with those. So the program's plain barriers within a run need only order the dispatches, and a full barrier of its own
+//! just before the run takes the place of the layer's.
 
 use std::sync::Arc;
 
-use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
+use ash::vk;
 
 use super::{
-    Barrier, Finished, Pieces, Recorder, Recording, Work, call::Call, compute_state::ComputeState, pending::Reach,
+    Barrier, Finished, Pieces, Recorder, Recording, Work,
+    barriers::{Reach, after_launches, before_launches, between_launches},
+    call::Call,
+    compute_state::ComputeState,
 };
 use crate::{
     error::{Error, Result},
@@ -28,8 +32,8 @@ pub struct Dispatches {
     order: Order,
     /// Conditional rendering and statistics queries are closed, for the run under way.
     has_lifted_scopes: bool,
-    /// A dispatch that is not ordered yet may have written reports, which the host reads.
-    has_reports: bool,
+    /// The barrier that ends the run must reach the host: the program has asked for that, or a kernel may have left reports.
+    is_read_by_host: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,18 +44,20 @@ enum Order {
     Settled,
     /// There are dispatches that later commands do not wait for yet.
     Owed,
+    /// The same, and the program has put a barrier after them, so the next dispatch must wait too.
+    Awaited,
 }
 
 impl Dispatches {
     pub fn new(side: Arc<ShaderSide>) -> Self {
         let (state, dispatcher) = (ComputeState::default(), Dispatcher::new(side));
-        Self { state, dispatcher, order: Order::Unknown, has_lifted_scopes: false, has_reports: false }
+        Self { state, dispatcher, order: Order::Unknown, has_lifted_scopes: false, is_read_by_host: false }
     }
 
     pub fn clear(&mut self) {
         self.state.clear();
         self.dispatcher.clear();
-        (self.order, self.has_lifted_scopes, self.has_reports) = (Order::Unknown, false, false);
+        (self.order, self.has_lifted_scopes, self.is_read_by_host) = (Order::Unknown, false, false);
     }
 
     #[inline]
@@ -88,10 +94,14 @@ impl Dispatches {
         clobbered
     }
 
+    fn is_under_way(&self) -> bool {
+        matches!(self.order, Order::Owed | Order::Awaited)
+    }
+
     /// Makes all later commands wait for the dispatches so far.
     fn settle(&mut self, piece: Piece) {
-        if self.order == Order::Owed {
-            barrier_after(piece, std::mem::take(&mut self.has_reports));
+        if self.is_under_way() {
+            after_launches(piece, std::mem::take(&mut self.is_read_by_host));
             self.order = Order::Settled;
         }
     }
@@ -122,12 +132,14 @@ impl Recording {
             self.scopes.lift_for_dispatches(piece, &self.recorder.queries)?;
             dispatches.has_lifted_scopes = true;
         }
-        if dispatches.order == Order::Unknown {
-            barrier_before(piece);
+        match dispatches.order {
+            Order::Unknown => before_launches(piece),
+            Order::Awaited => between_launches(piece),
+            Order::Settled | Order::Owed => {}
         }
         let clobbered = dispatches.record(piece, &prepared, &launch, &self.recorder, &mut self.result);
         dispatches.state.clobbered |= clobbered;
-        dispatches.has_reports |= prepared.reports;
+        dispatches.is_read_by_host |= prepared.reports;
         (dispatches.order, self.follows_dispatches) = (Order::Owed, true);
         Ok(())
     }
@@ -139,9 +151,9 @@ impl Recording {
         let prepared = dispatches.prepare(&self.pieces, &launch)?;
         Ok(self.pieces.record_aside(|piece| {
             dispatches.dispatcher.forget_bindings();
-            barrier_before(piece);
+            before_launches(piece);
             dispatches.record(piece, &prepared, &launch, &self.recorder, &mut self.result);
-            barrier_after(piece, prepared.reports);
+            after_launches(piece, prepared.reports);
             dispatches.dispatcher.forget_bindings();
         })?)
     }
@@ -154,11 +166,14 @@ impl Recording {
         }
         self.logging.pass_is_over();
         let (Some(dispatches), piece) = (&mut self.dispatches, self.pieces.current()) else { return };
-        if barrier.reach < Reach::Dispatches {
-            dispatches.settle(piece);
+        if dispatches.is_under_way() && !barrier.starts_at_host() {
+            dispatches.is_read_by_host |= barrier.reaches_host();
+            dispatches.order = Order::Awaited;
+            return;
         }
+        dispatches.settle(piece);
         call(&piece.next.commands, piece.handle());
-        if barrier.reach == Reach::Everything && !dispatches.has_reports {
+        if barrier.reach == Reach::Everything {
             (dispatches.order, self.follows_dispatches) = (Order::Settled, true);
         }
     }
@@ -206,23 +221,4 @@ impl Recording {
 #[cold]
 fn no_shaders() -> Error {
     Error::refused("the device has no shaders")
-}
-
-fn barrier_before(piece: Piece) {
-    let to = (Stage::COMPUTE_SHADER, Access::SHADER_READ | Access::SHADER_WRITE);
-    barrier(piece, (Stage::ALL_COMMANDS, Access::MEMORY_WRITE), to);
-}
-
-/// A barrier that reaches the host is much slower on some GPUs.
-fn barrier_after(piece: Piece, reaches_host: bool) {
-    let (stages, accesses) = (Stage::ALL_COMMANDS, Access::MEMORY_READ | Access::MEMORY_WRITE);
-    let to = if reaches_host { (stages | Stage::HOST, accesses | Access::HOST_READ) } else { (stages, accesses) };
-    barrier(piece, (Stage::COMPUTE_SHADER, Access::SHADER_WRITE), to);
-}
-
-fn barrier(piece: Piece, from: (Stage, Access), to: (Stage, Access)) {
-    let (memory, flags) =
-        ([vk::MemoryBarrier::default().src_access_mask(from.1).dst_access_mask(to.1)], vk::DependencyFlags::empty());
-    // SAFETY: dispatches are recorded outside any render pass, for a queue that computes.
-    unsafe { piece.next.core.cmd_pipeline_barrier(piece.handle(), from.0, to.0, flags, &memory, &[], &[]) };
 }

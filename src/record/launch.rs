@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Recording, Work, call::Call, passes::Pass, pending::Barrier};
+use super::{Barrier, Recording, Work, call::Call, passes::Pass};
 use crate::{
     chain::Copier,
     error::{Context, Error, Result},
@@ -58,9 +58,9 @@ impl Recording {
         keep: impl FnOnce(&Copier) -> F,
     ) {
         if !self.pending.is_empty()
-            && let Barrier { is_plain: true, reaches_host, .. } = classify()
+            && let barrier @ Barrier { is_plain: true, .. } = classify()
         {
-            self.pending.add_barrier(reaches_host, keep);
+            self.pending.add_barrier(barrier, keep);
         } else if self.has_shader_kernels() && self.passes.now == Pass::Outside {
             self.barrier_among_dispatches(classify(), call);
         } else {
@@ -89,6 +89,7 @@ impl Recording {
         let mut run = RunFacts {
             sides: self.pending.sides(),
             dependent_steps: self.pending.dependent_steps(),
+            wide_barriers: self.pending.wide_barriers(),
             is_reusable: self.pieces.is_reusable(),
             reason_not_to_cut: self.reason_not_to_cut(),
         };

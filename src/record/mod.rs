@@ -1,5 +1,6 @@
 //! Records a command buffer, and cuts it where launches go to a side that needs a cut.
 
+mod barriers;
 mod bound_state;
 mod call;
 mod compute_state;
@@ -22,6 +23,17 @@ use std::{fmt::Display, sync::Arc};
 use ash::vk;
 use cuvee_ffi::commands::{Command, Commands};
 
+pub use self::{
+    barriers::{Barrier, Masks},
+    call::Call,
+    finished::{Cut, Finished, Work},
+    passes::PassFlags,
+    pieces::Pieces,
+    retired::Replayed,
+    scopes::Scope,
+    state_log::Key,
+    templates::{Payload, Templates},
+};
 use self::{
     bound_state::{BoundState, Logging},
     compute_state::Role,
@@ -30,17 +42,6 @@ use self::{
     pending::PendingRun,
     retired::Retired,
     scopes::OpenScopes,
-};
-pub use self::{
-    call::Call,
-    finished::{Cut, Finished, Work},
-    passes::PassFlags,
-    pending::{Barrier, Reach},
-    pieces::Pieces,
-    retired::Replayed,
-    scopes::Scope,
-    state_log::Key,
-    templates::{Payload, Templates},
 };
 use crate::{
     chain::{Copier, Valid},

@@ -2,7 +2,7 @@
 
 use cuvee_ffi::commands::Commands;
 
-use super::{Recording, Work, call::Call};
+use super::{Barrier, Recording, Work, call::Call};
 use crate::{
     chain::Copier,
     error::Error,
@@ -138,12 +138,12 @@ impl Recording {
         for (launch, sides) in std::mem::take(&mut self.passes.deferred).iter() {
             match sides.contains(Side::Shader) {
                 true => self.order_dispatches(),
-                false => self.pending.add_barrier(false, barrier),
+                false => self.pending.add_barrier(Barrier::FULL, barrier),
             }
             self.add_launch(launch, sides);
         }
         if !self.pending.is_empty() {
-            self.pending.add_barrier(false, barrier);
+            self.pending.add_barrier(Barrier::FULL, barrier);
         }
     }
 

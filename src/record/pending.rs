@@ -1,9 +1,10 @@
 //! The run that is being gathered: launches, and the barriers between them. Its side depends on its length, which is
 //! known only at the next command of another kind.
 
-use ash::vk;
-
-use super::call::{Call, KeptCalls};
+use super::{
+    barriers::{Barrier, between_launches},
+    call::{Call, KeptCalls},
+};
 use crate::{
     chain::Copier,
     error::Result,
@@ -13,45 +14,6 @@ use crate::{
     profile::SideSet,
 };
 
-pub struct Barrier {
-    /// It only orders memory accesses: no layout or ownership transfer, and nothing chained.
-    pub is_plain: bool,
-    pub reaches_host: bool,
-    pub reach: Reach,
-}
-
-/// What a barrier orders by its global memory barriers, whichever resources the commands use.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
-    Less,
-    /// Each dispatch after it against each before it.
-    Dispatches,
-    Everything,
-}
-
-impl Reach {
-    /// Each pair is a mask of stages and one of accesses. The bits of the first generation are the same in the second.
-    #[inline]
-    pub fn of((from, writes): (u64, u64), (to, uses): (u64, u64)) -> Self {
-        use vk::{AccessFlags2 as Access, PipelineStageFlags2 as Stage};
-        let ([from, to], [writes, uses]) = ([from, to].map(Stage::from_raw), [writes, uses].map(Access::from_raw));
-        let reads = |it: Access| it.intersects(Access::MEMORY_READ | Access::SHADER_READ);
-        let stores =
-            |it: Access| it.intersects(Access::MEMORY_WRITE | Access::SHADER_WRITE | Access::SHADER_STORAGE_WRITE);
-        let computes = |it: Stage| it.intersects(Stage::ALL_COMMANDS | Stage::COMPUTE_SHADER);
-        if (from & to).contains(Stage::ALL_COMMANDS)
-            && writes.contains(Access::MEMORY_WRITE)
-            && uses.contains(Access::MEMORY_READ | Access::MEMORY_WRITE)
-        {
-            Self::Everything
-        } else if computes(from) && computes(to) && stores(writes) && reads(uses) && stores(uses) {
-            Self::Dispatches
-        } else {
-            Self::Less
-        }
-    }
-}
-
 #[derive(Default)]
 pub struct PendingRun {
     /// Those that every launch allows. It is empty only while there is no launch.
@@ -59,7 +21,12 @@ pub struct PendingRun {
     launches: Launches<Kernel>,
     /// Each with the number of launches before it. A cut makes them unnecessary.
     barriers: KeptCalls<usize>,
+    /// For each of those, whether it [is narrowed](Self::add_barrier) in band.
+    are_narrowed: Vec<bool>,
+    /// The latest barrier, and whether it repeats the one before.
+    latest: Option<(Barrier, bool)>,
     dependent_steps: usize,
+    wide_barriers: usize,
     reaches_host: bool,
 }
 
@@ -86,6 +53,11 @@ impl PendingRun {
         self.dependent_steps
     }
 
+    /// How many barriers with stages beyond the compute stage it would have in band.
+    pub fn wide_barriers(&self) -> usize {
+        self.wide_barriers
+    }
+
     /// Whether one of its barriers makes writes visible to the host.
     pub fn reaches_host(&self) -> bool {
         self.reaches_host
@@ -103,9 +75,17 @@ impl PendingRun {
         self.launches.push(Launch { after_barrier, ..launch });
     }
 
+    /// Where one wide barrier comes again and again, the first orders earlier commands against all that follows, and the
+    /// last orders later commands and the host against all that precedes. So those between need only order the launches.
     #[inline]
-    pub fn add_barrier<F: Call + 'static>(&mut self, reaches_host: bool, keep: impl FnOnce(&Copier) -> F) {
-        self.reaches_host |= reaches_host;
+    pub fn add_barrier<F: Call + 'static>(&mut self, barrier: Barrier, keep: impl FnOnce(&Copier) -> F) {
+        let is_repeat = self.latest.is_some_and(|(latest, _)| barrier.repeats(&latest));
+        match (self.latest.replace((barrier, is_repeat)), self.are_narrowed.last_mut()) {
+            (Some((_, true)), Some(is_narrowed)) if is_repeat => *is_narrowed = true,
+            _ => self.wide_barriers += usize::from(barrier.is_wide()),
+        }
+        self.reaches_host |= barrier.reaches_host();
+        self.are_narrowed.push(false);
         self.barriers.push(self.launches.len(), keep);
     }
 
@@ -115,20 +95,24 @@ impl PendingRun {
         piece: Piece,
         mut record: impl FnMut(usize, Launch<Kernel>) -> Result<()>,
     ) -> Result<()> {
-        let mut barriers = self.barriers.iter().peekable();
+        let barriers = self.barriers.iter().zip(&self.are_narrowed).map(|((before, own), &is_narrowed)| {
+            (before, move || if is_narrowed { between_launches(piece) } else { own(piece) })
+        });
+        let mut barriers = barriers.peekable();
         for (index, launch) in self.launches.iter().enumerate() {
             while let Some((_, barrier)) = barriers.next_if(|&(before, _)| before <= index) {
-                barrier(piece);
+                barrier();
             }
             record(index, launch)?;
         }
-        barriers.for_each(|(_, barrier)| barrier(piece));
+        barriers.for_each(|(_, barrier)| barrier());
         Ok(())
     }
 
     pub fn clear(&mut self) {
         self.launches.clear();
         self.barriers.clear();
-        (self.sides, self.dependent_steps, self.reaches_host) = Default::default();
+        self.are_narrowed.clear();
+        (self.sides, self.latest, self.dependent_steps, self.wide_barriers, self.reaches_host) = Default::default();
     }
 }

@@ -21,7 +21,7 @@ pub struct LaunchFacts<'a> {
     pub uses_drivers_images: bool,
     /// Why CUDA cannot reach one of its pointers.
     pub unreachable: Option<&'a str>,
-    /// The side that has its module's writable variables.
+    /// The side that has its module's writable variables, if it can reach them.
     pub variables: Option<Side>,
     /// For each of [`Side::ALL`], why the kernel has no compiled form there.
     pub not_compiled: [Option<&'a Error>; Side::ALL.len()],

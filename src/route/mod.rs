@@ -27,11 +27,12 @@ pub fn has_kernel_for_native(profile: &Profile, facts: Option<&ModuleFacts>) -> 
     })
 }
 
-/// Whether a module's variables are better off on CUDA: some kernel of it needs CUDA, and none needs the driver.
+/// Whether a module's variables are better off on CUDA: some kernel that reaches them needs CUDA, and none needs the
+/// driver.
 pub fn wants_variables_on_cuda(profile: &Profile, facts: Option<&ModuleFacts>) -> bool {
     facts.map_or(profile.image_handles != Some(Side::Native), |facts| {
-        facts.kernels.iter().any(|kernel| kernel.obstacle.is_some())
-            && !facts.kernels.iter().any(|kernel| uses_drivers_images(profile, kernel))
+        let tied = || facts.kernels.iter().filter(|kernel| kernel.reaches_variables);
+        tied().any(|kernel| kernel.obstacle.is_some()) && !tied().any(|kernel| uses_drivers_images(profile, kernel))
     })
 }
 

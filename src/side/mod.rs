@@ -1,7 +1,6 @@
 //! The ways of running a kernel, one folder for each. No side uses another, and none decides what runs on it.
 
 pub mod cuda;
-pub mod handles;
 pub mod native;
 pub mod shader;
 

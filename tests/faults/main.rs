@@ -32,6 +32,7 @@ mod resources;
 mod routing;
 mod shader_threads;
 mod shaders;
+mod slots;
 mod startup;
 mod state;
 mod sweep;
@@ -96,6 +97,7 @@ const LISTS: &[&[Test]] = &[
     routing::TESTS,
     shader_threads::TESTS,
     shaders::TESTS,
+    slots::TESTS,
     startup::TESTS,
     state::TESTS,
 ];

@@ -3,12 +3,12 @@
 use anyhow::{Result, ensure};
 use ash::{ext, khr};
 use cudarc::driver::sys::CUresult;
-use cuvee_client::{Api, Batch, Buffer, DeviceOptions, Place, vk};
+use cuvee_client::{Api, Batch, Buffer, Device, DeviceOptions, Place, vk};
 
 use crate::eventually;
 use crate::fake::journal::{self, Fault};
 use crate::fake::{self, COPIES, Machine};
-use crate::rig::{self, Cells, PATIENCE, Rig, calls_among, expect_error, expect_refusal};
+use crate::rig::{self, CELLS, Cells, PATIENCE, Rig, calls_among, expect_error, expect_refusal};
 
 crate::tests! {
     memory_is_reserved_when_allocated_and_imported_for_the_first_kernel: Machine::GPU,
@@ -24,6 +24,13 @@ crate::tests! {
 
 const SHARING: [&str; 4] = ["cuMem", "cuCtxCreate", "vkAllocateMemory", "vkGetMemoryFd"];
 
+/// Cells in an allocation that is too large to share a granule.
+fn alone(device: &Device) -> Result<Cells> {
+    let memory = device.memory((1 << 20) + 4, device.memory_type(u32::MAX, Place::Host)?)?;
+    let cells = Cells(memory.buffer(0, 4 * CELLS as u64)?);
+    cells.reset().map(|()| cells)
+}
+
 /// Runs one launch on these cells.
 fn reach(rig: &Rig, cells: &Cells) -> Result<()> {
     rig.device.run(|commands| cells.chain(commands, &rig.copy, 0..1))?;
@@ -33,12 +40,12 @@ fn reach(rig: &Rig, cells: &Cells) -> Result<()> {
 fn memory_is_reserved_when_allocated_and_imported_for_the_first_kernel() -> Result<()> {
     let import = ["vkGetMemoryFd", "cuMemImportFromShareableHandle", "cuMemMap", "cuMemRelease", "cuMemSetAccess"];
     let device = rig::adapter()?.open(&DeviceOptions::new(Api::Nv))?;
-    let early = Cells::new(&device)?;
+    let early = alone(&device)?;
     assert_eq!(calls_among(&SHARING), ["cuMemAddressReserve", "vkAllocateMemory"]);
     let module = device.module(COPIES.ptx.as_bytes())?;
     let copy = module.function("copy")?;
     assert_eq!(calls_among(&SHARING), [&["cuCtxCreate_v2"], &import[..]].concat());
-    let late = Cells::new(&device)?;
+    let late = alone(&device)?;
     assert_eq!(calls_among(&SHARING), [&["vkAllocateMemory"], &import[..]].concat());
 
     ensure!(early.0.mapped() != Some(early.0.address() as _), "the fake must keep host and device addresses apart");
@@ -52,17 +59,17 @@ fn a_failed_import_leaks_no_descriptor_and_frees_the_memory() -> Result<()> {
     let before = rig::descriptors();
     for name in ["cuMemImportFromShareableHandle", "cuMemMap", "cuMemSetAccess"] {
         journal::arm(Some(Fault { name, after: 0, code: CUresult::CUDA_ERROR_INVALID_VALUE as i32 }));
-        expect_error(rig.device.buffer(64, Place::Device), vk::Result::ERROR_OUT_OF_DEVICE_MEMORY, &[name])?;
+        expect_error(alone(&rig.device), vk::Result::ERROR_OUT_OF_DEVICE_MEMORY, &[name])?;
         ensure!(rig::descriptors() == before, "a descriptor is left after {name}");
     }
-    reach(&rig, &Cells::new(&rig.device)?)
+    reach(&rig, &alone(&rig.device)?)
 }
 
 fn an_address_that_the_driver_refuses_is_replaced() -> Result<()> {
     let rig = Rig::open()?;
     let code = vk::Result::ERROR_INVALID_OPAQUE_CAPTURE_ADDRESS.as_raw();
     journal::arm(Some(Fault { name: "vkAllocateMemory", after: 0, code }));
-    let (second, third) = (Cells::new(&rig.device)?, Cells::new(&rig.device)?);
+    let (second, third) = (alone(&rig.device)?, alone(&rig.device)?);
     // The refused address is free again afterwards, and is the lower one.
     ensure!(journal::has_failed() && third.0.address() < second.0.address());
     reach(&rig, &second)
@@ -72,7 +79,7 @@ fn memory_that_cannot_be_exported_works_until_a_kernel_needs_it() -> Result<()> 
     let rig = Rig::open()?;
     let code = vk::Result::ERROR_INVALID_EXTERNAL_HANDLE.as_raw();
     journal::arm(Some(Fault { name: "vkAllocateMemory", after: 0, code }));
-    let unshared = Cells::new(&rig.device)?;
+    let unshared = alone(&rig.device)?;
     rig.device.run(|commands| unshared.transfer(commands, 0))?;
     unshared.expect(1)?;
     expect_refusal(reach(&rig, &unshared), &["cannot reach", "exportable"])?;
@@ -90,7 +97,7 @@ fn two_devices_never_share_an_address() -> Result<()> {
 
 fn freeing_and_unloading_do_not_wait_for_a_running_kernel() -> Result<()> {
     let rig = Rig::open()?;
-    let (spare, module) = (Cells::new(&rig.device)?, rig.device.module(COPIES.ptx.as_bytes())?);
+    let (spare, module) = (alone(&rig.device)?, rig.device.module(COPIES.ptx.as_bytes())?);
     let (commands, fence) = (rig.record_chain(1)?, rig.device.fence()?);
     fake::hold_streams(true);
     rig.device.queue().submit(&[Batch::of(&commands)], Some(&fence))?;
@@ -98,7 +105,7 @@ fn freeing_and_unloading_do_not_wait_for_a_running_kernel() -> Result<()> {
     // softcuda's releases wait for the held stream, as NVIDIA's wait for a kernel.
     let freed_address = spare.0.address();
     drop((spare, module));
-    let next = Cells::new(&rig.device)?;
+    let next = alone(&rig.device)?;
     ensure!(next.0.address() != freed_address, "an address was used again while CUDA had it mapped");
 
     fake::hold_streams(false);

@@ -26,7 +26,7 @@ pub const PATIENCE: Duration = Duration::from_secs(15);
 /// A file for a trace that nobody reads.
 pub const NOWHERE: &str = "/dev/null";
 
-const CELLS: usize = 2048;
+pub const CELLS: usize = 2048;
 pub const WORD: u32 = 0x00c0_ffee;
 
 /// What every instance of this process has been told.

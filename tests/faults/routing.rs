@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use cudarc::driver::sys::CUresult;
-use cuvee_client::{Api, Function, Route, Shape, vk};
+use cuvee_client::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
+use cuvee_client::{Api, Commands, Function, Route, Shape};
 
 use crate::fake::{self, COPIES, COUNTED, Machine, in_band_launches, journal};
 use crate::rig::{self, ONE_THREAD, Rig, calls_among, expect_error, expect_refusal};
@@ -20,6 +21,11 @@ crate::tests! {
     a_module_that_the_driver_refuses_gives_that_reason_on_the_inband_route: Machine::GPU_NVX,
     only_a_long_chain_in_a_reusable_buffer_leaves_the_band: Machine::GPU_NVX,
     a_module_with_variables_stays_on_one_side: Machine::GPU_NVX,
+    a_kernel_that_reaches_no_variable_takes_either_side: Machine::GPU_NVX,
+    no_context_is_made_until_a_launch_needs_one: Machine::GPU_NVX,
+    a_driver_without_libraries_is_asked_in_a_context: Machine { missing: &["cuLibrary"], ..Machine::GPU_NVX },
+    repeated_barriers_are_narrowed_between_the_first_and_the_last: Machine::GPU_NVX,
+    a_chain_leaves_the_band_sooner_if_its_barriers_stay_wide: Machine::GPU_NVX,
     a_resubmitted_chain_gets_one_graph: Machine::GPU,
     a_buffer_recorded_again_in_the_same_shape_updates_its_graph: Machine::GPU,
     a_buffer_recorded_again_in_another_shape_gets_another_graph: Machine::GPU,
@@ -29,6 +35,11 @@ crate::tests! {
 const NOT_PLAIN: [(&str, &str); 3] =
     [("copy_by_local", "local memory"), ("copy_by_spills", "local memory"), ("copy_and_print", "vprintf")];
 const REFUSED: vk::Result = vk::Result::ERROR_INITIALIZATION_FAILED;
+const STAGES: [(char, Stage); 3] = [
+    ('a', Stage::ALL_COMMANDS),
+    ('c', Stage::COMPUTE_SHADER),
+    ('t', Stage::from_raw(Stage::COMPUTE_SHADER.as_raw() | Stage::TRANSFER.as_raw())),
+];
 const LONG_CHAIN: usize = 1000;
 const ON_CUDA: [&str; 2] = ["cuLaunchKernel", "cuGraphLaunch"];
 const GRAPH_WORK: [&str; 3] = ["cuGraphInstantiate", "cuGraphExecKernelNodeSetParams", "cuGraphLaunch"];
@@ -76,11 +87,11 @@ fn a_native_program_runs_though_cuda_gives_no_context() -> Result<()> {
     let code = CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE as i32;
     let refuse_context = || journal::arm(Some(journal::Fault { name: "cuCtxCreate_v2", after: 0, code }));
     refuse_context();
-    expect_error(Rig::on(&adapter, Api::Nv), REFUSED, &["cuCtxCreate"])?;
-    refuse_context();
+    expect_error(Rig::on(&adapter, Api::Nv)?.module.function("copy_by_spills"), REFUSED, &["cuCtxCreate"])?;
     let rig = Rig::on(&adapter, Api::Nvx)?;
-    ensure!(journal::has_failed());
-    assert_eq!(run_one(&rig, &rig.copy, ONE_THREAD)?, [1, 0]);
+    refuse_context();
+    rig.execute(&rig.record_chain(LONG_CHAIN)?, LONG_CHAIN)?;
+    ensure!(journal::has_failed() && in_band_launches().len() == LONG_CHAIN);
     Ok(())
 }
 
@@ -171,6 +182,68 @@ fn a_module_with_variables_stays_on_one_side() -> Result<()> {
     rig.execute(&rig.device.record(|commands| rig.cells.chain(commands, &kernel, 0..LONG_CHAIN))?, LONG_CHAIN)?;
     let sides = [in_band + in_band_launches().len(), on_cuda + calls_among(&ON_CUDA).len()];
     ensure!(sides.contains(&0), "{sides:?} launches ran in band and on CUDA");
+    Ok(())
+}
+
+fn a_kernel_that_reaches_no_variable_takes_either_side() -> Result<()> {
+    let rig = Rig::open()?;
+    let module = rig.device.module(COUNTED.ptx.as_bytes())?;
+    assert_eq!(run_one(&rig, &module.function("copy_and_count")?, ONE_THREAD)?, [1, 0]);
+    let kernel = module.function("copy_uncounted")?;
+    rig.execute(&rig.device.record(|commands| rig.cells.chain(commands, &kernel, 0..LONG_CHAIN))?, LONG_CHAIN)?;
+    ensure!(in_band_launches().is_empty() && !calls_among(&ON_CUDA).is_empty());
+    Ok(())
+}
+
+fn no_context_is_made_until_a_launch_needs_one() -> Result<()> {
+    let rig = Rig::open()?;
+    rig.prove()?;
+    rig.module.function("copy_by_shared")?;
+    assert_eq!(calls_among(&["cuCtxCreate", "cuLibraryLoad"]), ["cuLibraryLoadData"]);
+    in_band_launches();
+    let spilling = rig.module.function("copy_by_spills")?;
+    ensure!(journal::count("cuCtxCreate_v2") == 1);
+    assert_eq!(run_one(&rig, &spilling, ONE_THREAD)?, [0, 1]);
+    Ok(())
+}
+
+fn a_driver_without_libraries_is_asked_in_a_context() -> Result<()> {
+    let rig = Rig::open()?;
+    assert_eq!(run_one(&rig, &rig.module.function("copy_by_spills")?, ONE_THREAD)?, [0, 1]);
+    assert_eq!(run_one(&rig, &rig.copy, ONE_THREAD)?, [1, 0]);
+    Ok(())
+}
+
+/// Records a launch and then a barrier for each letter: `a` for all stages, `c` for compute, `t` for that and transfers.
+fn chain_with(rig: &Rig, commands: &Commands, barriers: &str) {
+    for (cell, letter) in barriers.chars().enumerate() {
+        commands.launch(&rig.copy, ONE_THREAD, &rig.cells.arguments(cell));
+        let stages = STAGES.iter().find(|it| it.0 == letter).unwrap().1;
+        commands.memory_barrier((stages, Access::MEMORY_WRITE), (stages, Access::MEMORY_READ | Access::MEMORY_WRITE));
+    }
+}
+
+fn repeated_barriers_are_narrowed_between_the_first_and_the_last() -> Result<()> {
+    let rig = Rig::open()?;
+    for (recorded, sent) in [("aa", "aa"), ("aaaaa", "accca"), ("aaatttcaaa", "acatctcaca"), ("atatat", "atatat")] {
+        let commands = rig.device.commands()?;
+        commands.begin(vk::CommandBufferUsageFlags::empty())?;
+        journal::take();
+        chain_with(&rig, &commands, recorded);
+        commands.end()?;
+        let barriers = journal::take().into_iter().filter(|call| call.name == "vkCmdPipelineBarrier");
+        let letter = |call: journal::Call| STAGES.iter().find(|it| it.1.as_raw() == call.words[1] as u32).unwrap().0;
+        assert_eq!(barriers.map(letter).collect::<String>(), sent);
+    }
+    Ok(())
+}
+
+fn a_chain_leaves_the_band_sooner_if_its_barriers_stay_wide() -> Result<()> {
+    let rig = Rig::open()?;
+    for (pair, stays) in [("aa", true), ("cc", true), ("at", false)] {
+        rig.device.record(|commands| chain_with(&rig, commands, &pair.repeat(150)))?;
+        assert_eq!(in_band_launches().len(), if stays { 300 } else { 0 }, "{pair}");
+    }
     Ok(())
 }
 

@@ -164,9 +164,9 @@ fn a_run_binds_once_and_state_comes_back_once() -> Result<()> {
         rig.cells.chain(commands, &rig.copy, 0..1);
     })?;
     let expected = "BindPipeline PushConstants PushConstants all>all \
-        BindPipeline PushConstants Dispatch all>all PushConstants Dispatch all>all \
+        BindPipeline PushConstants Dispatch compute>compute PushConstants Dispatch compute>all \
         BindPipeline PushConstants FillBuffer FillBuffer all>all \
-        BindPipeline PushConstants Dispatch all>all";
+        BindPipeline PushConstants Dispatch compute>all";
     ensure!(sent == expected, "it sent {sent}");
     Ok(())
 }
@@ -184,7 +184,7 @@ fn barriers_that_lack_the_compute_stage_get_the_layers_beside_them() -> Result<(
         launch(commands);
     })?;
     let expected = "transfer>transfer all>compute BindPipeline PushConstants Dispatch PushConstants Dispatch \
-        compute>compute PushConstants Dispatch compute>all transfer>transfer PushConstants Dispatch compute>all";
+        compute>compute PushConstants Dispatch compute>compute PushConstants Dispatch compute>all";
     ensure!(sent == expected, "it sent {sent}");
     Ok(())
 }

@@ -6,8 +6,6 @@ use std::fmt;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ModuleFacts {
     pub kernels: Vec<KernelFacts>,
-    /// The module has `__device__` variables, so two loaded copies of it can drift apart.
-    pub writable_variables: bool,
 }
 
 impl ModuleFacts {
@@ -34,6 +32,9 @@ pub struct KernelFacts {
     pub uses_images: bool,
     /// Known closely for machine code only. In PTX, any one of these counts as all.
     pub texels: TexelUses,
+    /// It may reach the module's `__device__` variables, which differ between two loaded copies of the module. In
+    /// machine code alone, every kernel of a module that has some counts.
+    pub reaches_variables: bool,
     /// `None` for a plain kernel, which a Vulkan driver's own launch path can run.
     ///
     /// PTX cannot show the stack that spilled registers or a call's arguments will take. The compiled cubin does.
@@ -102,13 +103,6 @@ impl fmt::Display for Obstacle {
             Self::Unreadable(why) => write!(f, "cannot be examined: {why}"),
         }
     }
-}
-
-/// Whether a global variable is one that compilers emit and nothing writes: a string literal, or one of the empty tag
-/// objects that every file with CUB, Thrust or libcu++ gets.
-pub(crate) fn is_never_written(name: &str, size: u64) -> bool {
-    let library_tag = size == 1 && name.contains("_INTERNAL_") && (name.contains("4cuda") || name.contains("6thrust"));
-    library_tag || name == "$str" || name.starts_with("$str$")
 }
 
 /// A size too large for its field is still too large for any launch.

@@ -3,6 +3,7 @@
 //! NVIDIA does not document the format. The offsets here are those in the output of its `fatbinary` tool.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fmt;
 use std::io::Read;
 use std::ops::Range;
@@ -112,12 +113,25 @@ impl<'a> Fatbin<'a> {
                 if let Some(source) = source.filter(|source| source.sm >= 90) {
                     add_cluster_use(&mut facts, &source.text()?);
                 }
+                // PTX for another architecture may come from other branches of the source.
+                if let Some(source) = source.filter(|source| source.sm == cubin.sm)
+                    && facts.kernels.iter().any(|kernel| kernel.reaches_variables)
+                    && let Ok(found) = source.text().and_then(|text| ptx::describe(&text))
+                {
+                    untie_from_variables(&mut facts, &found);
+                }
                 Ok(facts)
             }
             (None, Some(source)) => ptx::describe(&source.text()?),
             (None, None) => Err(Error::NoCode { sm, held: self.contents() }),
         }
     }
+}
+
+/// Only PTX shows which kernels reach the module's variables.
+fn untie_from_variables(facts: &mut ModuleFacts, from_ptx: &ModuleFacts) {
+    let free: HashSet<_> = from_ptx.kernels.iter().filter(|it| !it.reaches_variables).map(|it| &it.name).collect();
+    facts.kernels.iter_mut().for_each(|kernel| kernel.reaches_variables &= !free.contains(&kernel.name));
 }
 
 /// In machine code, some uses of a cluster look like an ordinary shared-memory address. PTX shows them.

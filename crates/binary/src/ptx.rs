@@ -1,17 +1,13 @@
 //! Gathers each kernel's facts from PTX.
 
-use cuvee_ptx::{Features, KernelInfo, Parameter, Space, syntax};
+use cuvee_ptx::{Features, KernelInfo, Parameter, syntax};
 
-use crate::facts::{is_never_written, narrow};
+use crate::facts::narrow;
 use crate::{Error, KernelFacts, ModuleFacts, Obstacle, Param, TexelUses};
 
 pub(crate) fn describe(text: &str) -> Result<ModuleFacts, Error> {
     let module = syntax::parse(text).map_err(|error| Error::Ptx(error.to_string()))?;
-    let mut globals = module.variables.iter().filter(|variable| variable.space == Space::Global);
-    Ok(ModuleFacts {
-        writable_variables: globals.any(|variable| !is_never_written(variable.name, variable.size)),
-        kernels: module.kernels().into_iter().map(kernel).collect(),
-    })
+    Ok(ModuleFacts { kernels: module.kernels().into_iter().map(kernel).collect() })
 }
 
 fn kernel(info: KernelInfo) -> KernelFacts {
@@ -34,6 +30,7 @@ fn kernel(info: KernelInfo) -> KernelFacts {
         registers: None,
         uses_images: uses(Features::IMAGES),
         texels: TexelUses::assumed(uses(Features::CONVERTS_TEXELS)),
+        reaches_variables: uses(Features::WRITABLE_VARIABLES),
         obstacle,
         name: info.name,
     }

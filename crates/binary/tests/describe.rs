@@ -177,9 +177,17 @@ fn parameters_and_shared_memory_match_the_source() {
 
 #[test]
 fn device_variables_are_writable_but_constants_strings_and_library_tags_are_not() {
-    for (files, writable) in [(&IMAGES[..], true), (&PLAIN[..], false), (&OBSTACLES[..], false)] {
-        for &(file, sm) in files {
-            assert_eq!(describe(file, sm).writable_variables, writable, "{file} for sm_{sm}");
+    let tied = |file, sm| -> Vec<_> {
+        describe(file, sm).kernels.into_iter().filter(|it| it.reaches_variables).map(|it| it.name).collect()
+    };
+    for &(file, sm) in PLAIN.iter().chain(&OBSTACLES) {
+        assert_eq!(tied(file, sm), [""; 0], "{file} for sm_{sm}");
+    }
+    // Two of these find only machine code for their architecture.
+    for (file, sm) in IMAGES {
+        match (file, sm) {
+            ("images.all.fatbin", 89 | 120) => assert_eq!(tied(file, sm).len(), describe(file, sm).kernels.len()),
+            _ => assert_eq!(tied(file, sm), ["count"], "{file} for sm_{sm}"),
         }
     }
 }

@@ -49,8 +49,8 @@ bitflags::bitflags! {
         const DYNAMIC_SHARED = 1 << 6;
         /// The shared memory that the driver sets aside, which cooperative groups use for tiles wider than a warp.
         const RESERVED_SHARED = 1 << 7;
-        /// A `.global` variable of the module.
-        const GLOBAL_VARIABLES = 1 << 8;
+        /// A `.global` variable that may be written: by its name, or by any pointer if the module lets such an address out.
+        const WRITABLE_VARIABLES = 1 << 8;
         /// It asks for the workspace of a cooperative launch, without which `grid.sync()` traps.
         const COOPERATIVE_LAUNCH = 1 << 9;
         const BARRIERS = 1 << 10;
@@ -59,6 +59,13 @@ bitflags::bitflags! {
         const MATRICES = 1 << 13;
         const DOUBLE_PRECISION = 1 << 14;
     }
+}
+
+/// Whether a global variable is one that compilers emit and nothing writes: a string literal, or one of the empty tag
+/// objects that every file with CUB, Thrust or libcu++ gets.
+pub fn is_never_written(name: &str, size: u64) -> bool {
+    let library_tag = size == 1 && name.contains("_INTERNAL_") && (name.contains("4cuda") || name.contains("6thrust"));
+    library_tag || name == "$str" || name.starts_with("$str$")
 }
 
 impl Instruction<'_> {

@@ -21,7 +21,7 @@ pub mod syntax;
 mod types;
 
 pub use error::{Error, ErrorKind, Position};
-pub use info::{Features, KernelInfo, Parameter};
+pub use info::{Features, KernelInfo, Parameter, is_never_written};
 pub use lower::lower;
 pub use source::{SourceLocation, SourceMap, SourcePlace};
 pub use types::{Space, Type};

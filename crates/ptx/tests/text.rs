@@ -234,3 +234,37 @@ fn damaged_text_gets_an_answer_with_a_place_inside_it() {
         }
     }
 }
+
+#[test]
+fn a_kernel_reaches_variables_by_name_or_once_an_address_is_let_out() {
+    let tied = |declarations: &str, body: &str| -> Vec<bool> {
+        let text = format!(
+            ".global .u32 table[8]; {declarations}
+            .entry user(.param .u64 out) {{ .reg .b64 a, b, to; .reg .b32 x; .reg .pred p; ld.param.u64 to, [out]; {body} }}
+            .entry other(.param .u64 at) {{ .reg .b64 a; ld.param.u64 a, [at]; st.u32 [a], 1; }}"
+        );
+        kernels(&text).iter().map(|kernel| kernel.features.contains(Features::WRITABLE_VARIABLES)).collect()
+    };
+    assert_eq!(tied("", ""), [false, false]);
+    for (declarations, body) in [
+        ("", "ld.global.u32 x, [table+4]; st.u32 [to], x;"),
+        ("", "mov.u64 a, table; add.u64 b, a, 8; atom.global.add.u32 x, [b], 1; st.u32 [to], x;"),
+        ("", "mov.u64 a, table; setp.lt.u64 p, a, to; selp.u32 x, 1, 0, p; st.u32 [to], x;"),
+        (".func bump() { red.global.add.u32 [table], 1; }", "call bump;"),
+        ("", ".global .u32 own; st.global.u32 [own], 1;"),
+    ] {
+        assert_eq!(tied(declarations, body), [true, false], "{body}");
+    }
+    for (declarations, body) in [
+        ("", "mov.u64 a, table; cvta.global.u64 b, a; st.u64 [to], b;"),
+        ("", "again: st.u64 [to], b; add.u64 b, a, 4; mov.u64 a, table; bra again;"),
+        ("", "mov.u64 a, table; atom.exch.b64 b, [to], a;"),
+        ("", ".reg .b32 y; mov.u64 a, table; mov.b64 {x, y}, a; st.v2.u32 [to], {x, y};"),
+        (".func keep(.reg .b64 at) { }", "mov.u64 a, table; call keep, (a);"),
+        (".func (.reg .b64 at) find() { mov.u64 at, table; }", "call (a), find;"),
+        (".const .u64 pointer = table;", ""),
+        ("", ".global .u32 own; mov.u64 a, own; st.u64 [to], a;"),
+    ] {
+        assert_eq!(tied(declarations, body), [true, true], "{body}");
+    }
+}

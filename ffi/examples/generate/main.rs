@@ -3,6 +3,7 @@
 //! Usage: `generate VK_XML INCLUDE_DIR OUTPUT_ROOT`
 
 mod commands;
+mod extensions;
 mod layout;
 mod loader;
 mod policy;
@@ -26,6 +27,7 @@ fn main() -> Result<()> {
     let files = [
         ("ffi/src/loader.rs", "vk_layer.h and vk_icd.h", loader::bindings(&include)?),
         ("ffi/src/commands.rs", vk_xml, commands::table(&registry)?),
+        ("ffi/src/extensions.rs", vk_xml, extensions::without_memory(&text)?),
         ("ffi/src/shapes.rs", vk_xml, shapes.finish()?),
         ("src/entry/generated.rs", vk_xml, hooks),
     ];

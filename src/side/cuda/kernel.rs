@@ -1,7 +1,7 @@
 //! Modules and kernels that CUDA has loaded.
 
 use std::{
-    ffi::CStr,
+    ffi::{CStr, CString},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -9,16 +9,17 @@ use std::{
 };
 
 use cuvee_binary::{Image as ModuleBinary, KernelFacts, ModuleFacts};
+use rustc_hash::FxHashMap;
 
 use super::{
     CudaSide,
-    api::{self, Function},
+    api::{self, Compiled, Function},
     graphs::Graphs,
     remap::Presence,
     session::Session,
 };
 use crate::{
-    error::{Context, Result},
+    error::{Context, Error, Result},
     profile::Pairing,
     thread::on_large_stack,
 };
@@ -78,6 +79,16 @@ impl CudaSide {
             graphs: self.graphs.clone(),
             _module: module.clone(),
         })
+    }
+
+    /// What these kernels compile to. It is refused once there is a context, in which loading the module costs no more.
+    pub fn examine(&self, binary: &ModuleBinary, names: Vec<String>) -> Result<FxHashMap<String, Compiled>> {
+        if self.session.lock().is_some() {
+            return Err(Error::refused("there is one already"));
+        }
+        let c_names: Result<Vec<_>> = names.iter().map(|name| CString::new(&**name).map_err(Error::refused)).collect();
+        let compiled = on_large_stack(|| Ok(Compiled::without_context(&self.device, binary, &c_names?)?))?;
+        Ok(names.into_iter().zip(compiled).collect())
     }
 
     /// The version of CUDA, such as 13000, if the driver makes and loads machine code.

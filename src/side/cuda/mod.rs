@@ -23,11 +23,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use self::{
-    api::Device,
+    api::{Compiled, Device},
     image::Images,
     join::{Join, SemaphoreJoin},
     kernel::{Kernel, Module},
-    memory::{AllocationRequest, Memories},
+    memory::{AllocationRequest, Memories, Slot},
     pairing::{Fallback, has_softcuda, pair},
     run::Run,
 };

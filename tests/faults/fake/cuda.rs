@@ -18,7 +18,9 @@ use libloading::Library;
 use parking_lot::Mutex;
 
 use super::journal::{self, require};
-use super::{COPIES, COUNTED, Fixture, IMAGES, STACKED, Words, arrays, at, call, give, gpu, graphs, machine, pages};
+use super::{
+    COPIES, COUNTED, Fixture, IMAGES, STACKED, Words, arrays, at, call, give, gpu, graphs, libraries, machine, pages,
+};
 
 const GRANULE: usize = 2 << 20;
 const LOCAL_SIZE: u32 = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES as u32;
@@ -35,7 +37,8 @@ enum Handle {
 }
 
 /// Each kind of object, by the functions that make and release it.
-const OBJECTS: [(&str, Handle, &str); 19] = [
+const OBJECTS: [(&str, Handle, &str); 20] = [
+    ("cuLibraryLoadData", Handle::Behind(0), "cuLibraryUnload"),
     ("cuCtxCreate_v2", Handle::Behind(0), "cuCtxDestroy_v2"),
     ("cuLinkCreate_v2", Handle::Behind(3), "cuLinkDestroy"),
     ("cuModuleLoadDataEx", Handle::Behind(0), "cuModuleUnload"),
@@ -57,7 +60,8 @@ const OBJECTS: [(&str, Handle, &str); 19] = [
     ("cuMemHostRegister_v2", Handle::First, "cuMemHostUnregister"),
 ];
 
-const NEEDS_NO_CONTEXT: [&str; 7] = ["cuInit", "cuDriver", "cuDevice", "cuCtx", "cuGetError", "cuMemAddress", "cuvee"];
+const NEEDS_NO_CONTEXT: [&str; 9] =
+    ["cuLibrary", "cuKernel", "cuInit", "cuDriver", "cuDevice", "cuCtx", "cuGetError", "cuMemAddress", "cuvee"];
 
 static SOFTCUDA: OnceLock<Library> = OnceLock::new();
 static STREAMS_ARE_HELD: AtomicBool = AtomicBool::new(false);
@@ -218,8 +222,13 @@ unsafe fn perform(name: &str, words @ [a, b, c, d, e, ..]: Words) -> usize {
                 KERNELS.lock().insert(*at(a), (b, CStr::from_ptr(c as _).to_string_lossy().into_owned()));
                 result
             }
+            "cuLibraryLoadData"
+            | "cuLibraryUnload"
+            | "cuLibraryGetKernel"
+            | "cuKernelGetAttribute"
+            | "cuKernelGetParamInfo" => libraries::perform(name, words),
             // softcuda has no registers to run out of.
-            "cuFuncGetAttribute" if b as u32 == LOCAL_SIZE && KERNELS.lock()[&c].1 == "copy_by_spills" => {
+            "cuFuncGetAttribute" if b as u32 == LOCAL_SIZE && KERNELS.lock()[&c].1 == libraries::SPILLING => {
                 give(a, 40i32)
             }
             "cuFuncGetAttribute" if b as u32 == MAX_THREADS && is_crowded(c) => give(a, 512i32),

@@ -233,9 +233,15 @@ unsafe fn list_extensions(below: usize, [device, layer, count, out, ..]: Words) 
         list.truncate(length as usize);
         let exports = [khr::external_memory_fd::NAME, khr::external_semaphore_fd::NAME, khr::external_fence_fd::NAME];
         let placing = [khr::map_memory2::NAME, ext::map_memory_placed::NAME];
+        let unserved = [ash::nv::ray_tracing::NAME];
         let addresses = (machine().driver == vk::DriverId::MESA_RADV).then_some(ext::buffer_device_address::NAME);
-        for (name, revision) in
-            exports.into_iter().chain(placing).chain(addresses).map(|name| (name, 1)).chain(own_path::offered())
+        for (name, revision) in exports
+            .into_iter()
+            .chain(placing)
+            .chain(unserved)
+            .chain(addresses)
+            .map(|name| (name, 1))
+            .chain(own_path::offered())
         {
             list.retain(|listed| listed.extension_name_as_c_str() != Ok(name));
             list.extend(vk::ExtensionProperties::default().spec_version(revision).extension_name(name));

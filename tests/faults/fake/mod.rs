@@ -8,6 +8,7 @@ mod cuda;
 mod gpu;
 pub mod graphs;
 pub mod journal;
+mod libraries;
 mod modest;
 mod own_path;
 mod pages;

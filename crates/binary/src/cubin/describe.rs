@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use cuvee_ptx::is_never_written;
 use object::elf::{self, SectionHeader64, Sym64};
 use object::read::elf::{SectionHeader, Sym, SymbolTable};
 use object::{LittleEndian as LE, SectionIndex, SymbolIndex};
@@ -9,7 +10,7 @@ use object::{LittleEndian as LE, SectionIndex, SymbolIndex};
 use super::attributes::{self, Attribute};
 use super::code::{self, Uses};
 use super::{Cubin, Header};
-use crate::facts::{is_never_written, narrow};
+use crate::facts::narrow;
 use crate::{Error, KernelFacts, ModuleFacts, Obstacle, Param, TexelUses, number};
 
 /// The bit of a symbol's `st_other` that marks a kernel.
@@ -34,17 +35,18 @@ struct Tables<'a> {
 impl Cubin<'_> {
     pub fn describe(&self) -> Result<ModuleFacts, Error> {
         let tables = Tables::new(self)?;
-        let mut facts = ModuleFacts::default();
+        let (mut facts, mut has_variables) = (ModuleFacts::default(), false);
         for (index, symbol) in tables.symbols.enumerate() {
             let Some(section) = tables.symbols.symbol_section(LE, symbol, index)? else { continue };
             if symbol.st_type() == elf::STT_FUNC && symbol.st_other().0 & ENTRY_POINT != 0 {
                 facts.kernels.push(tables.kernel(tables.name(symbol)?, index, section)?);
             } else if symbol.st_type() != elf::STT_SECTION {
                 let home = self.sections.section_name(LE, self.sections.section(section)?)?;
-                facts.writable_variables |=
+                has_variables |=
                     home.starts_with(b".nv.global") && !is_never_written(&tables.name(symbol)?, symbol.st_size(LE));
             }
         }
+        facts.kernels.iter_mut().for_each(|kernel| kernel.reaches_variables = has_variables);
         Ok(facts)
     }
 }
@@ -135,6 +137,7 @@ impl<'a> Tables<'a> {
             registers: of_symbol(attributes::REGCOUNT),
             uses_images: uses.is_none_or(|uses| uses.images),
             texels: uses.map_or(TexelUses::assumed(true), |uses| uses.texels),
+            reaches_variables: true,
             obstacle,
             name,
         })

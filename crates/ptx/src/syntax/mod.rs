@@ -2,6 +2,7 @@
 //!
 //! The tree borrows its names from the text. [`Module::kernels`] sums up each kernel for callers that only launch it.
 
+mod escapes;
 mod expression;
 mod initializer;
 mod lexer;

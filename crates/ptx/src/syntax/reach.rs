@@ -4,9 +4,10 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::escapes::lets_address_out;
 use super::{Function, Layout, Module, Operand, Statement, Variable};
 use crate::graph::{Components, reverse_postorder};
-use crate::{Features, KernelInfo, Parameter, Space};
+use crate::{Features, KernelInfo, Parameter, Space, is_never_written};
 
 /// Each kernel lists the external symbols that it reaches, which could take the square of the text. These bound one
 /// list, and all of them together.
@@ -50,6 +51,8 @@ pub(crate) struct References<'m, 'a> {
     names: FxHashMap<&'a str, usize>,
     nodes: Vec<Node<'m, 'a>>,
     pub edges: Vec<Vec<usize>>,
+    /// The address of a writable variable may be in memory, from where it can get to any kernel.
+    has_loose_address: bool,
 }
 
 /// What a group of nodes that reach each other has, with all that it reaches.
@@ -88,7 +91,7 @@ impl<'m, 'a> References<'m, 'a> {
         }
         let count = functions + module.variables.len() + 1;
         let nodes = std::iter::repeat_with(Node::default).take(count).collect();
-        let mut this = Self { module, names, nodes, edges: vec![Vec::new(); count] };
+        let mut this = Self { module, names, nodes, edges: vec![Vec::new(); count], has_loose_address: false };
         (functions..).zip(&module.variables).for_each(|(index, variable)| this.declare(index, variable));
         module.functions.iter().enumerate().for_each(|(index, function)| this.function(index, function));
         for edges in &mut this.edges {
@@ -117,10 +120,18 @@ impl<'m, 'a> References<'m, 'a> {
             _ if variable.external => node.external.push(variable.name),
             Space::Shared => node.shared.push(variable),
             Space::Local => node.local_bytes = node.local_bytes.saturating_add(variable.size),
-            Space::Global => node.features |= Features::GLOBAL_VARIABLES,
+            _ if is_writable(variable) => node.features |= Features::WRITABLE_VARIABLES,
             _ => {}
         }
-        variable.initializer.iter().flat_map(|it| &it.addresses).for_each(|element| self.mention(at, element.name));
+        for element in variable.initializer.iter().flat_map(|it| &it.addresses) {
+            self.has_loose_address |= self.is_writable(element.name);
+            self.mention(at, element.name);
+        }
+    }
+
+    fn is_writable(&self, name: &str) -> bool {
+        let index = self.names.get(name).and_then(|node| node.checked_sub(self.module.functions.len()));
+        index.is_some_and(|index| is_writable(&self.module.variables[index]))
     }
 
     fn function(&mut self, index: usize, function: &'m Function<'a>) {
@@ -128,10 +139,16 @@ impl<'m, 'a> References<'m, 'a> {
         if function.body.is_none() {
             self.nodes[index].external.push(function.name);
         }
-        let mut mentioned = FxHashSet::default();
+        let (mut mentioned, mut writable) = (FxHashSet::default(), Vec::new());
         for statement in function.body.iter().flatten() {
             match statement {
-                Statement::Variable(variable) if variable.space != Space::Reg => self.declare(index, variable),
+                Statement::Variable(variable) if variable.space != Space::Reg => {
+                    writable.extend(is_writable(variable).then_some(variable.name));
+                    // Such a variable's initialiser could hold the address of another that only this function knows.
+                    let has_addresses = variable.initializer.as_ref().is_some_and(|it| !it.addresses.is_empty());
+                    self.has_loose_address |= has_addresses && !writable.is_empty();
+                    self.declare(index, variable);
+                }
                 Statement::Instruction(call) if call.opcode == "call" => {
                     let callee = match call.operands.iter().find(|operand| !matches!(operand, Operand::List(_))) {
                         Some(Operand::Name(name)) => self.names.get(name).copied(),
@@ -160,6 +177,9 @@ impl<'m, 'a> References<'m, 'a> {
         }
         // The assembler drops a shared variable that nothing names.
         self.nodes[index].shared.retain(|variable| mentioned.contains(variable.name));
+        writable.extend(mentioned.iter().filter(|name| self.is_writable(name)));
+        self.has_loose_address =
+            self.has_loose_address || (!writable.is_empty() && lets_address_out(function, writable));
         mentioned.into_iter().for_each(|name| self.mention(index, name));
     }
 
@@ -191,7 +211,8 @@ impl<'m, 'a> References<'m, 'a> {
 
         let (mut lists, mut room) = (FxHashMap::default(), MAX_LISTED_BYTES);
         let describe = |(index, kernel): (usize, &Function<'a>)| {
-            let Totals { features, local_bytes, listed: entry } = totals[index];
+            let Totals { mut features, local_bytes, listed: entry } = totals[index];
+            features.extend(self.has_loose_address.then_some(Features::WRITABLE_VARIABLES));
             let (shared_bytes, external) = lists.entry(entry).or_insert_with(|| self.list(&listed, entry));
             let (shared_bytes, external_symbols) = (*shared_bytes, copy_names(external, &mut room));
             let parameters = kernel.parameter_layout();
@@ -225,6 +246,10 @@ impl<'m, 'a> References<'m, 'a> {
         external.sort_unstable();
         (layout.size, external[..external.len().min(MAX_LISTED_NAMES)].to_vec())
     }
+}
+
+fn is_writable(variable: &Variable<'_>) -> bool {
+    variable.space == Space::Global && !is_never_written(variable.name, variable.size)
 }
 
 /// Once there is no `room` left, the start of the first name has to stand for all.

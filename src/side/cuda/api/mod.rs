@@ -3,6 +3,7 @@
 //! It knows nothing of Vulkan but its error codes.
 
 mod allocation;
+mod compiled;
 mod context;
 mod event;
 mod graph;
@@ -15,6 +16,7 @@ mod stream;
 mod table;
 
 pub use allocation::Allocation;
+pub use compiled::Compiled;
 pub use context::Context;
 pub use event::Event;
 pub use graph::Graph;

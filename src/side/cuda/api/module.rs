@@ -1,4 +1,4 @@
-//! Compiling and loading modules, and what the driver knows of their kernels.
+//! Compiling and loading modules.
 
 use std::{
     ffi::{CStr, c_void},
@@ -7,16 +7,15 @@ use std::{
 };
 
 use cudarc::driver::sys::{
-    CUfunc_st,
-    CUfunction_attribute::*,
-    CUjit_option, CUjitInputType, CUmod_st,
-    CUresult::{CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED},
+    CUfunc_st, CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUjit_option, CUjitInputType,
+    CUmod_st, CUresult::CUDA_ERROR_NOT_SUPPORTED,
 };
-use cuvee_binary::{Image as ModuleBinary, Param};
+use cuvee_binary::Image as ModuleBinary;
 
 use super::{
-    Context, Stream,
-    table::{self, CudaError, Raw, output},
+    Compiled, Context, Stream,
+    compiled::as_image,
+    table::{CudaError, Raw, output},
 };
 use crate::error::{Context as _, Error, Result};
 
@@ -28,14 +27,7 @@ pub struct Module {
 /// A kernel. It is valid while its module is loaded.
 pub struct Function {
     pub(super) raw: Raw<CUfunc_st>,
-    /// `None` on drivers older than CUDA 12.4.
-    pub params: Option<Vec<Param>>,
-    pub static_shared: u32,
-    pub max_threads: u32,
-    /// For each thread, with its stack and spilled registers.
-    pub local_bytes: u32,
-    /// The size of the kernel's clusters, in blocks. It is all ones for an ordinary kernel.
-    pub cluster: [u32; 3],
+    pub compiled: Compiled,
 }
 
 impl Module {
@@ -71,16 +63,10 @@ impl Module {
 
     pub fn load(context: &Arc<Context>, binary: &ModuleBinary) -> Result<Self> {
         let api = context.enter()?;
-        // The driver wants a NUL after PTX, and reads the headers of the other kinds in place, as aligned words.
-        let bytes = binary.bytes();
-        let mut words = vec![0u64; bytes.len() / 8 + 1];
-        let mut log = Log::new();
-        // SAFETY: `words` is longer than `bytes`. A `ModuleBinary` has no extent outside its bytes, and the log is live.
-        let raw = unsafe {
-            ptr::copy_nonoverlapping(bytes.as_ptr(), words.as_mut_ptr().cast(), bytes.len());
-            let (options, values) = (log.options.as_mut_ptr(), log.values.as_mut_ptr());
-            output(|module| api.cuModuleLoadDataEx(module, words.as_ptr().cast(), 2, options, values))
-        };
+        let (image, mut log) = (as_image(binary), Log::new());
+        let (options, values) = (log.options.as_mut_ptr(), log.values.as_mut_ptr());
+        // SAFETY: the image is a whole module, and the log is live.
+        let raw = output(|module| unsafe { api.cuModuleLoadDataEx(module, image.as_ptr().cast(), 2, options, values) });
         Ok(Self { context: context.clone(), raw: Raw(raw.map_err(|error| log.explain(error))?) })
     }
 
@@ -103,44 +89,18 @@ impl Module {
                 None => error.into(),
             })
             .context(format_args!("loading the kernel `{}`", name.to_string_lossy()))?;
-        // SAFETY: the function is valid, and the call writes one integer.
-        let get =
-            |attribute| output(|value| unsafe { api.cuFuncGetAttribute(value, attribute, raw) }).map(|n| n as u32);
+        let compiled = Compiled::ask(
+            // SAFETY: the function is valid, and the call writes one integer.
+            |value, attribute| unsafe { api.cuFuncGetAttribute(value, attribute, raw) },
+            // SAFETY: the function is valid, and the call writes two sizes.
+            |index, offset, size| unsafe { api.cuFuncGetParamInfo(raw, index, offset, size) },
+        )?;
 
         // A launch may take more than 48 KiB only after this.
-        let static_shared = get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
-        let dynamic = self.context.device.limits.shared.saturating_sub(static_shared);
+        let dynamic = self.context.device.limits.shared.saturating_sub(compiled.static_shared);
         // SAFETY: the function is valid.
         unsafe { api.cuFuncSetAttribute(raw, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic as i32) }?;
-
-        let cluster = [
-            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
-            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
-            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
-        ];
-        let raw = Raw(raw);
-        Ok(Function {
-            params: params(&api, &raw),
-            static_shared,
-            max_threads: get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
-            local_bytes: get(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
-            cluster: cluster.map(|attribute| get(attribute).unwrap_or(0).max(1)),
-            raw,
-        })
-    }
-}
-
-fn params(api: &table::Table, function: &Raw<CUfunc_st>) -> Option<Vec<Param>> {
-    let mut params = Vec::new();
-    loop {
-        let (mut offset, mut size) = (0, 0);
-        // SAFETY: the function is valid, and the call writes two sizes.
-        match unsafe { api.cuFuncGetParamInfo(function.0, params.len(), &mut offset, &mut size) } {
-            Ok(()) => params.push(Param { offset: offset as u32, size: size as u32, align: 1, type_name: None }),
-            // This is how the driver says that the list has ended.
-            Err(error) if error.is(CUDA_ERROR_INVALID_VALUE) => return Some(params),
-            Err(_) => return None,
-        }
+        Ok(Function { raw: Raw(raw), compiled })
     }
 }
 

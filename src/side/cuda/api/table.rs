@@ -95,6 +95,15 @@ api! {
     cuFuncGetAttribute(value: *mut c_int, attribute: CUfunction_attribute, function: CUfunction);
     cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: c_int);
 
+    cuLibraryLoadData(
+        library: *mut CUlibrary, code: *const c_void, jit_options: *mut CUjit_option, jit_values: *mut *mut c_void,
+        jit_count: c_uint, options: *mut CUlibraryOption, values: *mut *mut c_void, count: c_uint
+    );
+    cuLibraryUnload(library: CUlibrary);
+    cuLibraryGetKernel(kernel: *mut CUkernel, library: CUlibrary, name: *const c_char);
+    cuKernelGetParamInfo(kernel: CUkernel, index: usize, offset: *mut usize, size: *mut usize);
+    cuKernelGetAttribute(value: *mut c_int, attribute: CUfunction_attribute, kernel: CUkernel, device: CUdevice);
+
     cuMemAlloc_v2(address: *mut u64, size: usize);
     cuMemFree_v2(address: u64);
     cuMemsetD8Async(address: u64, value: u8, count: usize, stream: CUstream);

@@ -25,7 +25,7 @@ use super::CudaSide;
 use crate::{
     chain::Valid,
     error::{Error, Result},
-    side::handles::{Handles, Purpose},
+    handles::{Handles, Purpose},
 };
 
 const OF_A_SWAPCHAIN: &str = "it belongs to a swapchain";

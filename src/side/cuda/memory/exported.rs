@@ -42,7 +42,7 @@ impl Memories {
     }
 
     /// An error's message ends a sentence about the memory.
-    fn allocate_shared(&self, mut draft: Draft) -> Result<(vk::DeviceMemory, Shared)> {
+    pub(super) fn allocate_shared(&self, mut draft: Draft) -> Result<(vk::DeviceMemory, Shared)> {
         let capture = vk::MemoryAllocateFlags::DEVICE_ADDRESS_CAPTURE_REPLAY;
         if draft.request.flags.contains(capture) {
             return Err(Error::refused("has an address that the program captures and replays itself"));
@@ -103,7 +103,7 @@ impl Memories {
         Ok(())
     }
 
-    fn requires_dedication(&self, buffer: vk::Buffer) -> bool {
+    pub(super) fn requires_dedication(&self, buffer: vk::Buffer) -> bool {
         let mut dedicated = vk::MemoryDedicatedRequirements::default();
         let info = vk::BufferMemoryRequirementsInfo2::default().buffer(buffer);
         let mut requirements = vk::MemoryRequirements2::default().push_next(&mut dedicated);

@@ -7,6 +7,7 @@ mod exported;
 mod host;
 mod images;
 mod request;
+mod slots;
 mod space;
 mod unreachable;
 
@@ -18,7 +19,9 @@ use parking_lot::{Mutex, MutexGuard};
 pub use request::AllocationRequest;
 use rustc_hash::FxHashMap;
 
-use self::unreachable::Unreachable;
+pub use slots::Slot;
+
+use self::{slots::Slots, unreachable::Unreachable};
 use super::{
     api::{HostRange, Library, Mapping},
     session::Session,
@@ -41,6 +44,7 @@ pub struct Memories {
     /// Launches have somewhere else to go, so memory that CUDA refuses is still of use to kernels.
     has_other_side: bool,
     pub unreachable: Unreachable,
+    pub slots: Slots,
     state: Mutex<State>,
 }
 
@@ -92,8 +96,8 @@ impl Memories {
     ) -> Self {
         let (holds_images, has_other_side) =
             (whole.image_handles == Some(Side::Cuda), whole.sides != Side::Cuda.into());
-        let (unreachable, state) = Default::default();
-        Self { next, driver, library, profile, holds_images, has_other_side, unreachable, state }
+        let (unreachable, slots, state) = Default::default();
+        Self { next, driver, library, profile, holds_images, has_other_side, unreachable, slots, state }
     }
 
     /// `is_exportable` says whether an image may be bound to exported memory.
@@ -108,7 +112,10 @@ impl Memories {
             Some(Sharing::Exported) if self.holds_images && (!has_address || request.dedicated_image.is_some()) => {
                 return self.allocate_for_images(request, request.dedicated_image.is_none_or(is_exportable));
             }
-            Some(Sharing::Exported) if has_address => self.allocate_exported(request)?,
+            Some(Sharing::Exported) if has_address => match self.allocate_slot(request) {
+                Some(slot) => return Ok(slot),
+                None => self.allocate_exported(request)?,
+            },
             Some(Sharing::Host) if has_address || self.holds_images => self.allocate_host(request)?,
             _ => return request.allocate(&self.next),
         };
@@ -121,6 +128,14 @@ impl Memories {
 
     /// `free_now` is the program's own call. Where it is not made, the memory is freed later, with no callbacks.
     pub fn free(&self, memory: vk::DeviceMemory, free_now: impl FnOnce()) {
+        if self.slots.find(memory).is_none() {
+            self.free_whole(memory, free_now);
+        } else if let Some(granule) = self.slots.release(memory) {
+            self.free_whole(granule, || drop(Freed(self.next.clone(), granule)));
+        }
+    }
+
+    fn free_whole(&self, memory: vk::DeviceMemory, free_now: impl FnOnce()) {
         self.unreachable.remove_memory(memory);
         let mut state = self.state.lock();
         let shared = state.shared.remove(&memory).or_else(|| state.refused.remove(&memory));

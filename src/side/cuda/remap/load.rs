@@ -57,7 +57,7 @@ fn is_rewritten_and_unbounded(kernel: &KernelFacts) -> bool {
 }
 
 fn max_threads(module: &Module, kernel: &KernelFacts) -> Result<u32> {
-    Ok(module.function(&CString::new(&*kernel.name).map_err(Error::refused)?)?.max_threads)
+    Ok(module.function(&CString::new(&*kernel.name).map_err(Error::refused)?)?.compiled.max_threads)
 }
 
 fn compile(context: &Arc<Context>, ptx: &str, least_threads: &FxHashMap<&str, u32>) -> Result<Option<Module>> {

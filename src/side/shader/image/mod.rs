@@ -28,8 +28,8 @@ use super::memory::Allocator;
 use crate::{
     chain::Valid,
     error::{Error, Result},
+    handles::{Handles, Purpose},
     next::Next,
-    side::handles::{Handles, Purpose},
 };
 
 pub struct Images {
