@@ -142,6 +142,13 @@ impl Writer<'_> {
             let place = self.place(access, inst.arguments[0], extra, scalar, values.len() as u32);
             let parts: Vec<_> = values.iter().map(|&value| self.bits(value)).collect();
             let whole = match parts[..] {
+                // Workaround "NVIDIA's byte swap": driver 580 stores 0 for 16 bits that it sees to be two bytes swapped.
+                // It does not look through a field.
+                [part] if scalar == Scalar::U16 && self.target.has(Capabilities::NVIDIA_COMPILER) => {
+                    let operands = [part, self.word(0), self.word(16)];
+                    let field = self.op(Op::BitFieldSExtract, Scalar::U32, &operands);
+                    self.op(Op::SConvert, scalar, &[field])
+                }
                 [part] if scalar.bytes() < 4 => self.op(Op::UConvert, scalar, &[part]),
                 [part] => part,
                 _ => self.op(Op::CompositeConstruct, place.ty, &parts),
