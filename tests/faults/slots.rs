@@ -84,6 +84,8 @@ fn every_command_that_names_a_slot_is_valid_below() -> Result<()> {
         device.flush_mapped_memory_ranges(&[range(60_001 - 256), range(vk::WHOLE_SIZE)])?;
         (maps.fp().unmap_memory2_khr)(device.handle(), &vk::MemoryUnmapInfoKHR::default().memory(*memory)).result()?;
 
+        let name = vk::DebugUtilsObjectNameInfoEXT::default().object_handle(*memory).object_name(c"small");
+        ext::debug_utils::Device::new(&adapter.instance, &device).set_debug_utils_object_name(&name)?;
         let slot = device.create_private_data_slot(&Default::default(), None)?;
         device.set_private_data(*memory, slot, 7)?;
         assert_eq!([*memory, neighbour.memory().handle()].map(|it| device.get_private_data(it, slot)), [7, 0]);
