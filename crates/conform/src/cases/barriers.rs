@@ -143,7 +143,7 @@ fn draw_reads_what_a_run_wrote(cx: &Context) -> Result<()> {
     let canvas = Canvas::new(&run.rig, Pass::Dynamic)?;
     for_each(cx, PATTERNS, |&pattern| {
         // A step on one zero gives its key, which makes these the counts of indices and of instances.
-        let draw = run.rig.buffer_from(&[0u32; 5], Place::Device)?;
+        let draw = run.rig.buffer_from(&[0, 0, Canvas::FIRST_INDEX, 0, 0], Place::Device)?;
         run.rig.run(|commands| {
             canvas.prepare(commands, start(pattern));
             (0..4).for_each(|key| run.step(commands, &run.ballast, key, LAUNCHES));
@@ -153,8 +153,7 @@ fn draw_reads_what_a_run_wrote(cx: &Context) -> Result<()> {
             }
             run.pass(commands, pattern, widened(LAUNCHES[0], (Stage::DRAW_INDIRECT, Access::INDIRECT_COMMAND_READ)));
             canvas.begin(commands);
-            // SAFETY: the buffer holds one command, which stays within the canvas's indices.
-            unsafe { run.rig.cmd_draw_indexed_indirect(commands.handle(), draw.handle(), 0, 1, 20) };
+            canvas.draw_indirect(commands, &draw);
             canvas.end(commands);
             commands.barrier();
         })?;

@@ -80,6 +80,8 @@ pub struct Canvas {
 }
 
 impl Canvas {
+    pub const FIRST_INDEX: u32 = 2;
+
     /// A canvas of zeros, in the general layout.
     pub fn new(device: &Device, pass: Pass) -> Result<Self> {
         let adapter = device.adapter();
@@ -144,6 +146,17 @@ impl Canvas {
     pub fn draw(&self, commands: &Commands, half: u32) {
         // SAFETY: the index buffer holds six indices for each half.
         unsafe { commands.device().cmd_draw_indexed(commands.handle(), 6, 1, half * 6, 0, 0) }
+    }
+
+    /// Draws by one command in a buffer. lavapipe 22 ignores the index buffer's offset then, so there is none, and the
+    /// left half starts at [`Self::FIRST_INDEX`].
+    pub fn draw_indirect(&self, commands: &Commands, draw: &Buffer) {
+        let (device, handle) = (commands.device(), commands.handle());
+        // SAFETY: the caller's command stays within the indices.
+        unsafe {
+            device.cmd_bind_index_buffer(handle, self.indices.handle(), 0, vk::IndexType::UINT16);
+            device.cmd_draw_indexed_indirect(handle, draw.handle(), 0, 1, 20);
+        }
     }
 
     pub fn begin(&self, commands: &Commands) {
