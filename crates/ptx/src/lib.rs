@@ -23,5 +23,5 @@ mod types;
 pub use error::{Error, ErrorKind, Position};
 pub use info::{Features, KernelInfo, Parameter, is_never_written};
 pub use lower::lower;
-pub use source::{SourceLocation, SourceMap, SourcePlace};
+pub use source::{SourceLocation, SourceMap, SourcePlace, demangle};
 pub use types::{Space, Type};

@@ -13,6 +13,7 @@ pub use memory::*;
 pub use op::*;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::graph::reverse_postorder;
 use crate::syntax::SparseBytes;
@@ -30,7 +31,7 @@ pub struct Module {
     pub kernels: Vec<Kernel>,
     /// The functions that an indirect call can reach. Sorted.
     pub address_taken: Vec<FunctionId>,
-    pub sources: SourceMap,
+    pub sources: Arc<SourceMap>,
     /// For each function and variable of the text, those that it names, and what is unsupported in it.
     pub(crate) references: Vec<Vec<usize>>,
     pub(crate) unsupported: Vec<Vec<Error>>,

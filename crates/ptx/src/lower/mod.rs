@@ -57,7 +57,7 @@ pub fn lower(module: &syntax::Module<'_>) -> std::result::Result<ir::Module, Err
         functions,
         kernels,
         address_taken,
-        sources: module.sources.clone(),
+        sources: module.sources.clone().into(),
         references: references.edges,
         unsupported,
     })

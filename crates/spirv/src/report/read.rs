@@ -2,19 +2,21 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use cuvee_ptx::ir::Builtin;
+use cuvee_ptx::{SourceMap, demangle};
 use cuvee_ssa::{Function, Op, Symbol};
 
 use super::fault::{explain, traps};
 use super::layout::*;
 use crate::Module;
 
-/// The strings that a kernel's assertions can name, by their offsets in the module's variables.
+/// The strings that a kernel's assertions can name, by their offsets in the module's variables, and its source lines.
 #[derive(Clone, Debug, Default)]
-pub struct Literals(BTreeMap<u64, Vec<u8>>);
+pub struct Literals(BTreeMap<u64, Vec<u8>>, Arc<SourceMap>);
 
 impl Literals {
     /// More than this is not read of one string, which may be a large table.
@@ -24,7 +26,7 @@ impl Literals {
     pub(crate) fn new(module: &Module, function: &Function) -> Self {
         let ops = || function.insts.values().map(|inst| inst.op);
         if !ops().any(|op| op == Op::Builtin(Builtin::AssertFail)) {
-            return Self::default();
+            return Self(BTreeMap::new(), module.ir.sources.clone());
         }
         let literal = |op| {
             let Op::Address(Symbol::Variable(id)) = op else { return None };
@@ -32,7 +34,7 @@ impl Literals {
             let text = bytes.iter().copied().take_while(|&byte| byte != 0).take(Self::MAX_BYTES);
             Some((module.variables.place(id)?.1 + start, text.collect()))
         };
-        Self(ops().filter_map(literal).collect())
+        Self(ops().filter_map(literal).collect(), module.ir.sources.clone())
     }
 
     fn at(&self, offset: u32) -> String {
@@ -68,7 +70,9 @@ impl Fault {
         } else {
             "a stray write has overwritten the buffer for reports".into()
         };
-        format!("kernel `{kernel}`, PTX line {line}, block ({bx}, {by}, {bz}), thread ({tx}, {ty}, {tz}): {detail}")
+        let ([source, _], kernel) = (literals.1.blame(line), demangle(kernel));
+        let place = source.map_or_else(|| format!("PTX line {line}"), |(file, line)| format!("{file}:{line}"));
+        format!("kernel `{kernel}`, {place}, block ({bx}, {by}, {bz}), thread ({tx}, {ty}, {tz}): {detail}")
     }
 }
 
