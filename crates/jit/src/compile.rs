@@ -1,7 +1,10 @@
 //! From one kernel of a module to machine code.
 
+use std::time::Duration;
+
 use cuvee_ptx::ir;
 
+use crate::check::Probes;
 use crate::codegen::{Code, Unit, has_vectors};
 use crate::float_state::DefaultFloatState;
 use crate::plan::{Plan, Wait};
@@ -26,11 +29,13 @@ pub struct Options {
     bounds_checks: bool,
     vectors: Vectors,
     optimize: bool,
+    /// Set if the checker is on.
+    hang_limit: Option<Duration>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { bounds_checks: true, vectors: Vectors::default(), optimize: true }
+        Self { bounds_checks: true, vectors: Vectors::default(), optimize: true, hang_limit: None }
     }
 }
 
@@ -44,6 +49,11 @@ impl Options {
         Self { bounds_checks: false, ..self }
     }
 
+    /// Turns the checker on, and with it the checks on accesses. A launch that outlasts `hang_limit` is ended.
+    pub fn with_checker(self, hang_limit: Duration) -> Self {
+        Self { hang_limit: Some(hang_limit), bounds_checks: true, ..self }
+    }
+
     pub fn with_vectors(self, vectors: Vectors) -> Self {
         Self { vectors, ..self }
     }
@@ -51,6 +61,10 @@ impl Options {
     /// Scalar code, from only the passes that cannot be left out. Tests compare other code with this.
     pub fn unoptimized(self) -> Self {
         Self { optimize: false, vectors: Vectors::Never, ..self }
+    }
+
+    pub(crate) fn has_checker(self) -> bool {
+        self.hang_limit.is_some()
     }
 
     pub(crate) fn allows_vectors(self) -> bool {
@@ -84,12 +98,13 @@ pub(crate) fn compile(
     variables: &Variables,
     options: Options,
 ) -> Result<Program, CompileError> {
-    let Options { bounds_checks, vectors, optimize } = options;
+    let Options { bounds_checks, vectors, optimize, hang_limit } = options;
     let program = cuvee_ssa::Program::build(module, kernel, cuvee_ssa::Options { optimize, ..Default::default() });
-    let program = program.map_err(|error| match error {
+    let mut program = program.map_err(|error| match error {
         cuvee_ssa::Error::OutOfMemory => CompileError::OutOfMemory(error.to_string()),
         _ => CompileError::Unsupported(error.to_string()),
     })?;
+    let probes = hang_limit.map(|limit| Probes::insert(module, &mut program, limit)).transpose()?;
     let Some(plan) = Plan::new(program, vectors != Vectors::Never).filter(|it| it.cell_bytes <= MAX_CELL_BYTES) else {
         return Err(CompileError::Unsupported("too many values are live across barriers and calls".to_owned()));
     };
@@ -99,6 +114,7 @@ pub(crate) fn compile(
         parameter_bytes: kernel.info.parameter_bytes,
         bounds_checks,
         vectors,
+        has_probes: probes.is_some(),
     })?;
     let own = &plan.functions[&plan.kernel];
     Ok(Program {
@@ -112,6 +128,7 @@ pub(crate) fn compile(
         control_bytes: plan.calls.control_bytes(plan.kernel),
         polls: code.steps.iter().any(|step| step.wait == Wait::Turn),
         dynamic_shared_offset: plan.shared.dynamic_offset as u32,
+        probes,
         code,
     })
 }

@@ -2,11 +2,15 @@
 
 use std::fmt;
 
-/// The class of a [`Fault`]. Each has a CUDA error code of its own.
+use cuvee_check::Place;
+
+/// The class of a [`Fault`]. It decides the CUDA error code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
     /// An access outside every allocation, or an indirect call or branch with no valid target.
     IllegalAddress,
+    /// A use of an image or a buffer that has been destroyed.
+    Freed,
     /// An access that is not aligned to its size.
     Misaligned,
     /// The `trap` instruction.
@@ -17,6 +21,8 @@ pub enum FaultKind {
     StackOverflow,
     /// Every remaining thread of a block waits for something that cannot happen.
     StuckBarrier,
+    /// The checker has ended a launch that outlasted its limit.
+    Hang,
     /// The launch never started, because its shape or arguments do not fit the kernel or the host's memory, or
     /// because the kernel's code could not be made.
     InvalidLaunch,
@@ -28,28 +34,29 @@ pub enum FaultKind {
 #[derive(Clone, Debug)]
 pub struct Fault {
     pub kind: FaultKind,
+    /// Demangled.
     pub kernel: String,
-    /// The line of the PTX text, counted from 1. It is 0 when no instruction is to blame.
-    pub line: u32,
+    /// `None` when no instruction is to blame.
+    pub place: Option<Box<Place>>,
     pub block: [u32; 3],
     pub thread: [u32; 3],
-    /// What happened. For a bad address it names the nearest allocation.
+    /// What happened. For a bad address it names the allocation or the buffer that is near, if one is.
     pub detail: String,
 }
 
 impl Fault {
     /// A fault that no instruction is to blame for.
     pub(crate) fn of_launch(kernel: &crate::Kernel, kind: FaultKind, detail: String) -> Self {
-        Self { kind, kernel: kernel.info().name.clone(), line: 0, block: [0; 3], thread: [0; 3], detail }
+        Self { kind, kernel: kernel.readable_name(), place: None, block: [0; 3], thread: [0; 3], detail }
     }
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "kernel `{}`", self.kernel)?;
-        if self.line != 0 {
+        if let Some(place) = &self.place {
             let ([bx, by, bz], [tx, ty, tz]) = (self.block, self.thread);
-            write!(f, ", PTX line {}, block ({bx}, {by}, {bz}), thread ({tx}, {ty}, {tz})", self.line)?;
+            write!(f, ", {place}, block ({bx}, {by}, {bz}), thread ({tx}, {ty}, {tz})")?;
         }
         write!(f, ": {}", self.detail)
     }

@@ -5,7 +5,9 @@
 //! A kernel's addresses are host addresses. The [`MemoryMap`] says which of them it may touch.
 //!
 //! `cuvee_ssa` is the middle end. `plan` explains how a block's threads share a host thread. `codegen` makes the code, and `runtime` runs it.
+//! `check` looks for a kernel's bugs while it runs, if the [`Options`] ask for that.
 
+mod check;
 mod codegen;
 mod compile;
 mod fault;

@@ -3,7 +3,9 @@
 use std::any::Any;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use cuvee_check::{Access, Kind, Watcher, relation, relation_if_near};
 
 /// Keeps a range's memory alive. The map drops it once the range is removed and no running kernel uses the range.
 pub type Owner = Arc<dyn Any + Send + Sync>;
@@ -16,6 +18,7 @@ pub struct MemoryMap {
     /// The textures and surfaces that lie in these ranges.
     pub images: crate::Images,
     state: Arc<RwLock<State>>,
+    watcher: Arc<OnceLock<Box<dyn Watcher>>>,
 }
 
 struct State {
@@ -42,6 +45,12 @@ pub(crate) struct Held {
     pub start: u64,
     pub size: u64,
     pub owner: Option<Owner>,
+}
+
+impl Held {
+    pub fn is_from_malloc(&self) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.is::<HeapBlock>())
+    }
 }
 
 /// A block from a kernel's `malloc`. The elements give it CUDA's alignment of 16 bytes.
@@ -114,25 +123,49 @@ impl MemoryMap {
         self.read().find(address).map(|(start, entry)| Held { start, size: entry.size, owner: entry.owner.clone() })
     }
 
+    /// Names the one who knows what lies in the ranges that have no owner. Returns false if there is one already.
+    pub fn set_watcher(&self, make: impl FnOnce() -> Box<dyn Watcher>) -> bool {
+        let mut is_first = false;
+        self.watcher.get_or_init(|| {
+            is_first = true;
+            make()
+        });
+        is_first
+    }
+
+    pub fn watcher(&self) -> Option<&dyn Watcher> {
+        self.watcher.get().map(Box::as_ref)
+    }
+
     /// Says where the `bytes` at `address` lie in relation to the nearest range.
     pub(crate) fn describe(&self, address: u64, bytes: u64) -> String {
+        self.explain(Access { address, bytes, origin: 0 }).1
+    }
+
+    /// The same, in relation to the range of its origin if there is one, and with the kind of bug that it would be.
+    pub(crate) fn explain(&self, access: Access) -> (Kind, String) {
         let state = self.read();
-        let below = state.ranges.range(..=address).next_back();
-        let above = state.ranges.range(address..).next();
-        let distance = |&(&start, entry): &(&u64, &Entry)| {
-            start.saturating_sub(address).max(address.saturating_sub(start + entry.size))
-        };
-        let Some((&start, entry)) = below.into_iter().chain(above).min_by_key(distance) else {
-            return "nothing is allocated".to_owned();
-        };
-        let end = start + entry.size;
-        let relation = match address {
-            _ if address < start => format!("starts {} bytes before", start - address),
-            _ if address >= end => format!("starts {} bytes past the end of", address - end),
-            _ if bytes > end - address => format!("runs {} bytes past the end of", bytes - (end - address)),
-            _ => format!("is at offset {} in", address - start),
-        };
-        format!("it {relation} the nearest allocation ({}, {} bytes at {start:#x})", entry.label, entry.size)
+        let is_ours = |(_, entry): &(u64, &Entry)| entry.owner.is_some() || self.watcher().is_none();
+        let name = |start: u64, entry: &Entry| format!("{}, {} bytes at {start:#x}", entry.label, entry.size);
+        if let Some((start, entry)) = state.find(access.origin).filter(is_ours) {
+            let relation = relation(access, start, entry.size);
+            return (Kind::Bounds, format!("it {relation} its allocation ({})", name(start, entry)));
+        }
+        let below = state.ranges.range(..=access.address).next_back();
+        let around = below.into_iter().chain(state.ranges.range(access.address..).next());
+        let ours = around.map(|(&start, entry)| (start, entry)).filter(is_ours);
+        let near = ours.min_by_key(|(start, entry)| access.distance(*start, entry.size)).and_then(|(start, entry)| {
+            let relation = relation_if_near(access, start, entry.size)?;
+            Some(format!("it {relation} the nearest allocation ({})", name(start, entry)))
+        });
+        drop(state);
+        self.watcher().and_then(|watcher| watcher.explain(access)).unwrap_or_else(|| {
+            let wild = match access.address {
+                ..4096 => "it is a null pointer, or close to one",
+                _ => "it is a wild pointer, with no buffer or allocation near it",
+            };
+            (Kind::Bounds, near.unwrap_or_else(|| wild.to_owned()))
+        })
     }
 
     /// A kernel's `malloc`.

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use cuvee_ptx::{ErrorKind, KernelInfo, Position, ir, syntax};
+use cuvee_check::{Place, Source};
+use cuvee_ptx::{ErrorKind, KernelInfo, Position, demangle, ir, syntax};
 
 use crate::compile::{compile, on_compiler_thread};
 use crate::runtime::{LANES, Program};
@@ -59,6 +60,22 @@ impl Kernel {
 
     pub fn info(&self) -> &KernelInfo {
         &self.source().info
+    }
+
+    /// Whether its module was loaded [with the checker](Options::with_checker).
+    pub fn has_checker(&self) -> bool {
+        self.module.options.has_checker()
+    }
+
+    pub(crate) fn readable_name(&self) -> String {
+        demangle(&self.info().name)
+    }
+
+    /// Where a line of the PTX came from.
+    pub(crate) fn place(&self, ptx_line: u32) -> Place {
+        let owned = |(file, line): (&str, u32)| Source { file: file.to_owned(), line };
+        let [source, inlined_at] = self.module.ir.sources.blame(ptx_line).map(|place| place.map(owned));
+        Place { source, inlined_at, ptx_line }
     }
 
     /// Says if the kernel uses something that cannot run here. This costs nothing, since it makes no code.

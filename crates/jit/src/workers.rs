@@ -7,6 +7,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use cuvee_check::LaunchReport;
+
+use crate::check::Findings;
 use crate::float_state::DefaultFloatState;
 use crate::runtime::{Block, Progress, Run};
 use crate::{Fault, FaultKind, Kernel, MAX_BLOCK_THREADS, MAX_SHARED_BYTES, MemoryMap};
@@ -85,11 +88,32 @@ impl Workers {
 
     /// Runs the kernel to its end or to its first fault. It needs no more than 1 MiB of stack.
     pub fn launch(&self, kernel: &Kernel, launch: &Launch<'_>) -> Result<(), Fault> {
+        self.run(kernel, launch, &Findings::default())
+    }
+
+    /// The same, for a kernel that was loaded [with the checker](crate::Options::with_checker). A fault that is one of
+    /// the checker's kinds is among the findings too.
+    pub fn check(&self, kernel: &Kernel, launch: &Launch<'_>) -> (Result<(), Fault>, LaunchReport) {
+        let findings = Findings::default();
+        let outcome = self.run(kernel, launch, &findings);
+        let report = findings.into_report(kernel, outcome.as_ref().err());
+        (outcome, report)
+    }
+
+    fn run(&self, kernel: &Kernel, launch: &Launch<'_>, findings: &Findings) -> Result<(), Fault> {
         let (pool, stop) = (&*self.pool, AtomicBool::new(false));
         let invalid = |detail| Fault::of_launch(kernel, FaultKind::InvalidLaunch, detail);
         let blocks = count_blocks(kernel, launch).map_err(invalid)?;
         let program = kernel.program(launch.block).map_err(|error| invalid(error.to_string()))?;
-        let mut run = Run { kernel, program, launch, grid_id: 0, processors: pool.threads as u32, stop: &stop };
+        let processors = pool.threads as u32;
+        let run = Run { kernel, program, launch, grid_id: 0, processors, stop: &stop, findings };
+        let Some(probes) = &program.probes else { return self.run_blocks(run, blocks) };
+        let watched = findings.with_limit(probes.hang_limit, &stop, || self.run_blocks(run, blocks));
+        watched.map_err(|error| invalid(format!("cannot start the thread that watches for a hang: {error}")))?
+    }
+
+    fn run_blocks(&self, mut run: Run<'_>, blocks: u64) -> Result<(), Fault> {
+        let (pool, program, stop) = (&*self.pool, run.program, run.stop);
         let wants_help = blocks > 1 && pool.threads > 1;
         if wants_help {
             self.helpers.get_or_init(|| self.start_helpers());
@@ -114,7 +138,8 @@ impl Workers {
 
         match job.fault.get() {
             Some(fault) => Err(fault.clone()),
-            None if stop.load(Ordering::Relaxed) => {
+            // A launch that was overdue and has no fault has ended just in time.
+            None if stop.load(Ordering::Relaxed) && !job.run.findings.is_overdue() => {
                 Err(job.run.fault(FaultKind::Cancelled, "it was cancelled".to_owned()))
             }
             None => Ok(()),
@@ -271,7 +296,7 @@ impl Pool {
             }
         }
         if let Some(mut block) = spare {
-            block.end_launch();
+            block.end_launch(&job.run);
             let mut state = self.lock();
             if state.spare_blocks.len() <= self.threads {
                 state.spare_blocks.push(block);

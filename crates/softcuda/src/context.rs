@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use cuvee_jit::Workers;
 
+use crate::check::Checker;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::lock;
@@ -26,6 +27,7 @@ pub struct Engine {
     pub workers: Workers,
     pub settings: Settings,
     pub quiet: AtomicBool,
+    pub checker: Checker,
     /// The first fault. As on a GPU, it fails every later call in this context.
     fault: OnceLock<(Error, String)>,
     /// Why the last kernel that was refused cannot run.
@@ -93,6 +95,7 @@ impl Context {
         let engine = Engine {
             memory: Memory::default(),
             workers: Workers::new(settings.threads),
+            checker: Checker::new(&settings),
             settings,
             quiet: AtomicBool::new(false),
             fault: OnceLock::new(),

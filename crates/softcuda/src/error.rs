@@ -56,9 +56,9 @@ errors! {
 impl From<FaultKind> for Error {
     fn from(kind: FaultKind) -> Self {
         match kind {
-            FaultKind::IllegalAddress => Self::IllegalAddress,
+            FaultKind::IllegalAddress | FaultKind::Freed => Self::IllegalAddress,
             FaultKind::Misaligned => Self::MisalignedAddress,
-            FaultKind::Trap | FaultKind::StuckBarrier => Self::LaunchFailed,
+            FaultKind::Trap | FaultKind::StuckBarrier | FaultKind::Hang => Self::LaunchFailed,
             FaultKind::Assert => Self::Assert,
             FaultKind::StackOverflow => Self::StackOverflow,
             FaultKind::InvalidLaunch => Self::LaunchOutOfResources,

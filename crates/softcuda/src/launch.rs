@@ -49,7 +49,7 @@ impl Launch {
         let Shape { grid, block, dynamic_shared_bytes } = self.shape;
         let (arguments, memory) = (&self.arguments, &engine.memory.map);
         let launch = cuvee_jit::Launch { grid, block, dynamic_shared_bytes, arguments, memory, print: &print };
-        let result = engine.workers.launch(&self.function.kernel, &launch);
+        let result = engine.checker.launch(engine, &self.function.kernel, &launch);
         if printed.into_inner() {
             // SAFETY: stdio locks its streams.
             unsafe { libc::fflush(stdout) };

@@ -5,6 +5,7 @@
 
 mod api;
 mod array;
+mod check;
 mod context;
 mod device;
 mod error;

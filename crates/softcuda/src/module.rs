@@ -123,7 +123,7 @@ fn compile(context: &Context, data: &[u8]) -> Result<cuvee_jit::Module, LoadErro
         // SAFETY: with `CUVEE_SOFT_CHECKS=off` the user vouches for the program's kernels, as for its own code.
         options = unsafe { options.without_checks() };
     }
-    cuvee_jit::Module::load(&ptx, options, &engine.memory.map).map_err(load_error)
+    cuvee_jit::Module::load(&ptx, engine.checker.amend(options), &engine.memory.map).map_err(load_error)
 }
 
 fn load_error(error: CompileError) -> LoadError {

@@ -2,6 +2,8 @@
 
 use std::io::Write;
 use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use cuvee_jit::Vectors;
 
@@ -13,6 +15,9 @@ pub struct Settings {
     pub vectors: Vectors,
     pub threads: usize,
     pub verbosity: Verbosity,
+    /// Set if the checker is on.
+    pub hang_limit: Option<Duration>,
+    pub check_json: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,7 +64,23 @@ impl Settings {
             }
             count
         });
-        Self { bounds_checks, vectors, threads: chosen.unwrap_or_else(cores), verbosity }
+        let hang_limit = || {
+            let seconds = variable("CUVEE_CHECK_HANG").and_then(|value| {
+                let seconds = value.parse::<NonZero<u32>>();
+                seconds.inspect_err(|_| ignore("CUVEE_CHECK_HANG", &value, "a number of seconds, from 1")).ok()
+            });
+            seconds.map_or(cuvee_check::DEFAULT_HANG_LIMIT, |seconds| Duration::from_secs(seconds.get().into()))
+        };
+        let hang_limit = match variable("CUVEE_CHECK").as_deref() {
+            None | Some("0" | "off" | "false") => None,
+            Some("1" | "on" | "true") => Some(hang_limit()),
+            Some(other) => {
+                ignore("CUVEE_CHECK", other, "1 or 0");
+                None
+            }
+        };
+        let check_json = std::env::var_os("CUVEE_CHECK_JSON").filter(|path| !path.is_empty()).map(PathBuf::from);
+        Self { bounds_checks, vectors, threads: chosen.unwrap_or_else(cores), verbosity, hang_limit, check_json }
     }
 }
 

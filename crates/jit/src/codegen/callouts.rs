@@ -15,6 +15,7 @@ use crate::runtime::{Arena, Callout, Cause, Row, Task, services};
 pub fn task_for(op: Op) -> Option<Task> {
     Some(match op {
         Op::Image(op, _) => Task::Image(op),
+        Op::Probe(number) => Task::Probe(number),
         Op::Sleep => Task::Service(services::sleep),
         Op::Builtin(builtin) => Task::Service(services::builtin(builtin)),
         Op::Special(cuvee_ptx::ir::Special::Clock(_)) => Task::Service(services::clock),

@@ -190,7 +190,9 @@ fn compile_regions(
                 return Ok(done);
             }
             let point = point as Point;
-            for region in [unit.plan.region(point)].into_iter().chain(unit.plan.warp_run(point)) {
+            // The checker has to see each meeting of a warp.
+            let warp_run = if unit.has_probes { None } else { unit.plan.warp_run(point) };
+            for region in [unit.plan.region(point)].into_iter().chain(warp_run) {
                 if cfg!(debug_assertions) {
                     cuvee_ssa::verify(&region.function).map_err(internal)?;
                 }

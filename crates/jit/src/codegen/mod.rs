@@ -32,6 +32,7 @@ pub struct Unit<'a> {
     pub parameter_bytes: u32,
     pub bounds_checks: bool,
     pub vectors: Vectors,
+    pub has_probes: bool,
 }
 
 /// The state of building one region's function.

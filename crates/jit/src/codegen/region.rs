@@ -12,7 +12,7 @@ use cuvee_ssa::analysis::{Lockstep, floats, reachable_blocks};
 
 use super::{Emitter, Unit, vector};
 use crate::plan::{Point, Region};
-use crate::runtime::{Arena, Callout, LANES, WARP_SIZE};
+use crate::runtime::{Arena, Callout, Cause, LANES, WARP_SIZE};
 
 /// Builds a [`RegionCode`](crate::runtime::RegionCode), and returns the callouts that it points to.
 #[expect(clippy::vec_box, reason = "the code holds their addresses")]
@@ -121,7 +121,12 @@ impl Emitter<'_> {
     pub fn return_if_stopped(&mut self) {
         let flag = self.uniform(I64, offset_of!(Arena, stop));
         let stopped = self.ins().atomic_load(I8, MemFlagsData::trusted(), flag);
-        self.return_if(stopped);
+        if !self.unit.has_probes {
+            return self.return_if(stopped);
+        }
+        // The report of a hang says which thread was in which loop.
+        let goes_on = self.compare_with(IntCC::Equal, stopped, 0);
+        self.require(goes_on, Cause::Stopped, stopped);
     }
 
     /// Branches to one of `count` new blocks, and returns them. The last is for any index beyond the others.

@@ -128,7 +128,8 @@ impl InUse {
         }
         let illegal = |complaint| (FaultKind::IllegalAddress, format!("the image handle {handle:#x} {complaint}"));
         let image = memory.images.get(handle).ok_or_else(|| illegal("is no live texture or surface"))?;
-        let texels = Texels::hold(image, memory).ok_or_else(|| illegal("has outlived its memory"))?;
+        let texels =
+            Texels::hold(image, memory).ok_or_else(|| (FaultKind::Freed, illegal("has outlived its memory").1))?;
         self.0.truncate(Self::CAPACITY - 1);
         self.0.insert(0, (handle, texels));
         Ok(&self.0[0].1)

@@ -90,7 +90,7 @@ impl<'a> Spot<'a> {
             SurfaceReduction::And => old & operand,
             SurfaceReduction::Or => old | operand,
         };
-        if (!formatted || self.format.bytes() == element_bytes.into()) && self.bytes.update(change) {
+        if (!formatted || self.format.bytes() == u64::from(element_bytes)) && self.bytes.update(change) {
             return Ok(());
         }
         Err((FaultKind::Misaligned, format!("a reduction of {element_bytes} bytes does not fit the surface's texels")))

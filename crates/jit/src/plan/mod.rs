@@ -138,13 +138,17 @@ impl Plan {
         own.warp_runs.range(..=node).next_back().is_some_and(|(first, steps)| node + 1 < first + steps.len())
     }
 
-    /// What threads wait for before a point, and the line that makes them.
+    /// What threads wait for before a point, and the line that makes them, or else the first that they will run.
     pub fn wait(&self, point: Point) -> (Wait, u32) {
         let (id, region) = self.points[point as usize - 1];
         let FunctionPlan { function, flow, regions, .. } = &self.functions[&id];
+        let first_line = || {
+            let mut insts = regions[region].iter().flat_map(|&node| function.insts_of(flow.nodes[node].block));
+            insts.next().map_or(function.line, |inst| inst.line)
+        };
         let inst = match flow.nodes[regions[region][0]].start {
-            Start::Plain | Start::Entry | Start::InStep => return (Wait::Nothing, function.line),
-            Start::Turn => return (Wait::Turn, function.line),
+            Start::Plain | Start::Entry | Start::InStep => return (Wait::Nothing, first_line()),
+            Start::Turn => return (Wait::Turn, first_line()),
             Start::After(inst) => &function.insts[inst],
         };
         let constant = |index: usize| function.as_constant(inst.arguments[index]).map(|bits| bits as u32);

@@ -14,6 +14,8 @@ const ITERATIONS: f64 = 8.0;
 /// one side of a branch on which they may disagree.
 const BUSY_IN_LOOP: f64 = 0.7;
 const BUSY_IN_BRANCH: f64 = 0.7;
+/// The call of a probe, which a group makes once for all its lanes.
+const PROBE_COST: u32 = 100;
 
 /// How a group runs the region, if it is to run in vectors.
 pub fn lockstep(plan: &Plan, region: &Region, vectors: Vectors) -> Option<Lockstep> {
@@ -53,6 +55,7 @@ fn pays(function: &Function, loops: &Loops, lockstep: &Lockstep) -> bool {
 
 fn scalar_cost(inst: &InstData) -> u32 {
     match inst.op {
+        Op::Probe(_) => PROBE_COST,
         Op::Load(..) | Op::Store(..) => 4 + (inst.results.len() + inst.arguments.len()) as u32,
         op if op.is_pure() || matches!(op, Op::Output(_)) => 1,
         _ => 10,
@@ -76,6 +79,7 @@ fn vector_cost(function: &Function, lockstep: &Lockstep, inst: &InstData) -> u32
         Op::Unary(Unary::CountOnes | Unary::LeadingZeros | Unary::ReverseBits) => 3 * lanes,
         Op::Binary(Binary::Mul | Binary::MulHigh { .. }) if is_wide => 3 * lanes,
         op if op.is_pure() || matches!(op, Op::Output(_)) => parts,
+        Op::Probe(_) => PROBE_COST + 2 * lanes,
         Op::Image(..) => 2 * lanes,
         _ => lanes * (scalar_cost(inst) + 3),
     }

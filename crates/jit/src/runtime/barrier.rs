@@ -37,8 +37,25 @@ struct Barrier {
     request: Option<Request>,
 }
 
+/// What the checker needs to know of barriers.
+#[derive(Clone, Copy)]
+pub enum Event {
+    Arrived {
+        number: usize,
+        warp: usize,
+    },
+    Completed {
+        number: usize,
+        warps: u32,
+    },
+    /// Two threads of one warp have come to a barrier by different instructions. Each is given with its line.
+    Parted([(usize, u32); 2]),
+}
+
 #[derive(Default)]
 pub struct Barriers {
+    /// Kept only if the checker is on, until it takes them.
+    pub events: Option<Vec<Event>>,
     /// The threads at a barrier instruction.
     pub groups: Groups,
     barriers: [Barrier; BARRIERS],
@@ -60,6 +77,14 @@ impl Barriers {
         let counted = self.barriers.iter().fold(0, |warps, barrier| warps | barrier.waiting);
         for warp in bits(alive.warps() & !counted) {
             let Some(request) = self.request_of_warp(arena, steps, warp, alive.lanes(warp)) else { continue };
+            if let Some(events) = &mut self.events {
+                let mut places = self.groups.iter().filter_map(|(point, threads)| {
+                    Some((warp * WARP_SIZE + bits(threads.lanes(warp)).next()?, steps[*point as usize].line))
+                });
+                let parted = places.next().and_then(|one| Some([one, places.find(|other| other.1 != one.1)?]));
+                events.extend(parted.map(Event::Parted));
+                events.push(Event::Arrived { number: request.number, warp });
+            }
             let barrier = &mut self.barriers[request.number];
             barrier.arrivals += 1;
             barrier.request = Some(request);
@@ -93,6 +118,7 @@ impl Barriers {
             threads => arrivals * WARP_SIZE as u32 >= threads,
         };
         if full {
+            self.events.iter_mut().for_each(|events| events.push(Event::Completed { number, warps: waiting }));
             reduce(arena, request.op, alive, waiting);
             bits(waiting).for_each(|warp| self.groups.move_lanes(warp, u32::MAX, runnable, None));
             self.barriers[number] = Barrier::default();

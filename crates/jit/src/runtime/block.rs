@@ -8,6 +8,7 @@ use memmap2::{MmapMut, MmapOptions};
 use super::scheduler::{Failure, Machine, Progress, Scheduler};
 use super::services::{Holds, Host};
 use super::{Arena, Program};
+use crate::check::{Findings, Shadow};
 use crate::{Fault, FaultKind, Kernel, Launch, MAX_SHARED_BYTES};
 
 /// A launch, as its blocks see it. Its shape has been checked against the kernel.
@@ -18,11 +19,16 @@ pub struct Run<'a> {
     pub grid_id: u64,
     pub processors: u32,
     pub stop: &'a AtomicBool,
+    pub findings: &'a Findings,
 }
 
 impl Run<'_> {
     pub fn threads(&self) -> usize {
         self.launch.block.iter().product::<u32>() as usize
+    }
+
+    pub fn thread_id(&self, thread: usize) -> [u32; 3] {
+        unravel(thread as u64, self.launch.block)
     }
 
     /// A fault that no instruction is to blame for.
@@ -53,6 +59,8 @@ pub struct Block {
     stacks: Pages,
     scheduler: Scheduler,
     holds: Holds,
+    /// If the checker is on.
+    shadow: Option<Box<Shadow>>,
     /// The launch that the arena is set up for.
     grid_id: Option<u64>,
 }
@@ -73,7 +81,8 @@ impl Block {
             arena.stack_top[..threads].fill(program.frame_bytes);
             arena.control_top[..threads].fill(0);
         }
-        self.scheduler.start(program.entry, threads);
+        self.shadow.iter_mut().for_each(|shadow| shadow.start_block());
+        self.scheduler.start(program, threads);
     }
 
     fn arena_pointer(&mut self) -> *mut Arena {
@@ -117,6 +126,7 @@ impl Block {
             arena.stacks = (self.stacks.reserve(align + frames + controls)? as u64).next_multiple_of(align);
             arena.controls = arena.stacks + frames;
         }
+        self.shadow = program.probes.as_ref().map(|probes| Box::new(Shadow::new(probes, threads, arena.shared_bytes)));
         self.grid_id = Some(run.grid_id);
         Ok(())
     }
@@ -125,7 +135,7 @@ impl Block {
     pub fn resume(&mut self, run: &Run<'_>) -> Result<Progress, Fault> {
         assert_eq!(self.grid_id, Some(run.grid_id), "a block runs only in the launch that started it");
         let arena = self.arena_pointer();
-        let mut host = Host { run, holds: &mut self.holds, failure: None };
+        let mut host = Host { run, holds: &mut self.holds, shadow: self.shadow.as_deref_mut(), failure: None };
         // SAFETY: `set_up` made the arena fit this launch, whose kernel and stop flag `run` keeps alive. `host`
         // outlives the machine, which is all that runs code.
         let mut machine = unsafe {
@@ -133,21 +143,42 @@ impl Block {
             Machine::new(arena, run.program, run.stop)
         };
         let failure = match self.scheduler.run(&mut machine) {
+            Ok(Progress::Stopped) if run.findings.is_overdue() => None,
             Ok(progress) => return Ok(progress),
-            Err(failure) => failure,
+            Err(Failure::Stuck) => None,
+            Err(Failure::Faulted) => Some(host.failure.expect("a callout has recorded the fault")),
         };
         // SAFETY: the machine is not used again.
         let arena = unsafe { &*arena };
-        let (line, thread, (kind, detail)) = match failure {
-            Failure::Stuck { line, thread, detail } => (line, thread, (FaultKind::StuckBarrier, detail)),
-            Failure::Faulted => host.failure.expect("a callout has recorded the fault"),
+        let groups = self.scheduler.whereabouts(arena, &run.program.code.steps, run.kernel);
+        let mut places: Vec<_> = groups.iter().map(|group| group.text.as_str()).collect();
+        let (line, thread) = groups.first().map_or((0, 0), |group| (group.line, group.thread));
+        let hang = |places: &[&str]| {
+            let limit = run.program.probes.as_ref().map(|probes| probes.hang_limit).unwrap_or_default();
+            (FaultKind::Hang, format!("the launch has run for {limit:?}, and is stopped: {}", places.join("; ")))
         };
-        let thread = unravel(thread as u64, run.launch.block);
-        Err(Fault { line, block: arena.block_id, thread, ..run.fault(kind, detail) })
+        let (line, thread, (kind, detail)) = match failure {
+            Some((line, thread, (FaultKind::Cancelled, _))) if run.findings.is_overdue() => {
+                places.insert(0, "this thread is in a loop");
+                (line, thread, hang(&places))
+            }
+            Some(failure) => failure,
+            None if groups.is_empty() => return Ok(Progress::Finished),
+            None if run.findings.is_overdue() => (line, thread, hang(&places)),
+            None => {
+                let detail = format!("a barrier can never complete: {}", places.join("; "));
+                (line, thread, (FaultKind::StuckBarrier, detail))
+            }
+        };
+        let (place, thread) = (Some(Box::new(run.kernel.place(line))), run.thread_id(thread));
+        Err(Fault { place, block: arena.block_id, thread, ..run.fault(kind, detail) })
     }
 
     /// Lets go of the allocations that the launch used.
-    pub fn end_launch(&mut self) {
+    pub fn end_launch(&mut self, run: &Run<'_>) {
+        if let Some(mut shadow) = self.shadow.take() {
+            shadow.touched.hand_over(run.findings);
+        }
         if self.grid_id.take().is_some() {
             // SAFETY: the pages hold an arena, and no code runs in it while `self` is borrowed.
             let arena = unsafe { &mut *self.arena_pointer() };

@@ -55,6 +55,7 @@ pub enum Task {
     Evaluate(Arithmetic),
     Image(ImageOp),
     Service(Service),
+    Probe(u32),
     /// Gives a group's running lanes the [spare elements](SPARE_GROUP) of these cells.
     CopyLanes(Vec<(usize, Width)>),
 }
@@ -101,6 +102,10 @@ impl Callout {
     fn run(&self, caller: &mut Caller<'_, '_>, mut lanes: u32) -> Result<(), Failure> {
         match self.task {
             Task::Access(ref accesses) => return caller.access(accesses, lanes),
+            Task::Probe(number) => {
+                caller.probe(number, lanes);
+                return Ok(());
+            }
             Task::Image(op) => lanes = caller.use_image_together(op, lanes),
             _ => {}
         }
@@ -117,7 +122,7 @@ impl Callout {
                 Task::Evaluate(ref arithmetic) => words[0] = evaluate(arithmetic, [words[0], words[1], words[2]]),
                 Task::Image(op) => caller.use_image(op, &mut words[..self.arguments.len().max(self.results.len())])?,
                 Task::Service(service) => words[0] = service(caller, &words)?,
-                Task::Access(_) | Task::CopyLanes(_) => {}
+                Task::Access(_) | Task::Probe(_) | Task::CopyLanes(_) => {}
             }
             for ((row, &width), word) in caller.arena.rows[FIRST_RESULT_ROW..].iter_mut().zip(&self.results).zip(words)
             {

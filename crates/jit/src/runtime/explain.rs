@@ -1,5 +1,6 @@
 //! The words for each fault that generated code finds.
 
+use cuvee_check::{Access, Kind};
 use cuvee_ptx::Space;
 
 use super::Site;
@@ -13,6 +14,8 @@ pub enum Cause {
     StackRestore,
     IndirectCall,
     IndirectBranch,
+    /// The launch's stop flag is set.
+    Stopped,
 }
 
 impl Caller<'_, '_> {
@@ -29,6 +32,7 @@ impl Caller<'_, '_> {
                 let detail = format!("stack overflow: a thread has {frames} bytes for frames and {calls} for calls");
                 (FaultKind::StackOverflow, detail)
             }
+            Cause::Stopped => (FaultKind::Cancelled, "it was cancelled".to_owned()),
             Cause::StackRestore => illegal(format!("`stackrestore` to {value:#x}, which `stacksave` did not give")),
             Cause::IndirectCall => illegal(format!("indirect call to {value:#x}, which is not a function's address")),
             Cause::IndirectBranch => illegal(format!("indirect branch with index {value}, which is past its list")),
@@ -42,6 +46,7 @@ impl Caller<'_, '_> {
         let local = || format!("the thread has {} bytes of local memory", size(Space::Local));
         let near =
             |space, reach: u64| Some(address.wrapping_sub(self.window(space)?.0)).filter(|offset| *offset < reach);
+        let mut kind = FaultKind::IllegalAddress;
         let (space, context) = match site.space {
             Space::Shared => ("shared ", shared()),
             Space::Local => ("local ", local()),
@@ -53,13 +58,14 @@ impl Caller<'_, '_> {
             _ if let Some(offset) = near(Space::Local, 2 * size(Space::Local)) => {
                 ("", format!("it is local address {offset:#x}, and {}", local()))
             }
-            _ => ("", self.host.run.launch.memory.describe(address, bytes)),
+            _ => {
+                let (found, context) = self.host.run.launch.memory.explain(Access { address, bytes, origin: 0 });
+                kind = if found == Kind::Freed { FaultKind::Freed } else { kind };
+                ("", context)
+            }
         };
-        let (kind, fault) = if address.is_multiple_of(bytes) {
-            (FaultKind::IllegalAddress, "out-of-bounds")
-        } else {
-            (FaultKind::Misaligned, "misaligned")
-        };
+        let (kind, fault) =
+            if address.is_multiple_of(bytes) { (kind, "out-of-bounds") } else { (FaultKind::Misaligned, "misaligned") };
         let verb = if is_write { "write" } else { "read" };
         (kind, format!("{fault} {verb} of {bytes} bytes at {space}address {address:#x}: {context}"))
     }

@@ -7,6 +7,8 @@ mod block;
 pub mod callout;
 mod explain;
 mod matrix;
+mod meetings;
+mod probe;
 mod scheduler;
 pub mod services;
 mod threads;
@@ -21,8 +23,9 @@ pub use callout::{Callout, FIRST_RESULT_ROW, LANES, Row, Task};
 pub use explain::Cause;
 pub use matrix::Exchange;
 pub use scheduler::Progress;
-pub use threads::WARP_SIZE;
+pub use threads::{WARP_SIZE, bits};
 
+use crate::check::Probes;
 use crate::codegen::Code;
 use crate::plan::{Point, Wait};
 
@@ -75,4 +78,6 @@ pub struct Program {
     /// It may wait for a write of another block.
     pub polls: bool,
     pub dynamic_shared_offset: u32,
+    /// If the checker is on.
+    pub probes: Option<Probes>,
 }

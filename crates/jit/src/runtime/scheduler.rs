@@ -10,8 +10,10 @@ use cuvee_ptx::ir::BarrierOp;
 
 use super::barrier::{self, Barriers, Request};
 use super::matrix::{Scratch, Words};
+use super::services::Caller;
 use super::threads::{Groups, Threads, WARP_SIZE, bits};
 use super::{Arena, LANES, Program, Step, WORD_CELL_BYTES, WarpRun, warp};
+use crate::Kernel;
 use crate::plan::{Point, Wait};
 
 /// How often a block's threads may poll memory before the worker looks at its other blocks.
@@ -29,11 +31,16 @@ pub enum Progress {
 pub enum Failure {
     /// The host has the record.
     Faulted,
-    Stuck {
-        line: u32,
-        thread: usize,
-        detail: String,
-    },
+    /// No thread can run.
+    Stuck,
+}
+
+/// Threads that are at one place.
+pub struct Whereabouts {
+    pub line: u32,
+    /// The lowest of them.
+    pub thread: usize,
+    pub text: String,
 }
 
 /// A compiled kernel and the arena of one block.
@@ -42,13 +49,23 @@ pub struct Machine<'a> {
     cell_bytes: usize,
     steps: &'a [Step],
     stop: &'a AtomicBool,
+    has_probes: bool,
 }
 
 impl<'a> Machine<'a> {
     /// # Safety
     /// `arena` must be set up for `program`, and used by nothing else while this lives.
     pub unsafe fn new(arena: *mut Arena, program: &'a Program, stop: &'a AtomicBool) -> Self {
-        Self { arena, cell_bytes: program.cell_bytes as usize, steps: &program.code.steps, stop }
+        let (steps, has_probes) = (&program.code.steps[..], program.probes.is_some());
+        Self { arena, cell_bytes: program.cell_bytes as usize, steps, stop, has_probes }
+    }
+
+    /// Tells the checker something, if it is on.
+    fn tell_checker(&mut self, tell: impl FnOnce(&mut Caller<'_, '_>)) {
+        if self.has_probes {
+            // SAFETY: the arena has its host while this lives, and no generated code runs while `self` is borrowed.
+            tell(&mut unsafe { Caller::new(self.arena, 0) });
+        }
     }
 
     fn arena(&mut self) -> &mut Arena {
@@ -88,6 +105,11 @@ impl<'a> Machine<'a> {
     fn is_stopped(&self) -> bool {
         self.stop.load(Ordering::Relaxed)
     }
+
+    /// Code that is stopped leaves at once, and has not said where its threads go. With probes it faults instead.
+    fn may_have_left_early(&self) -> bool {
+        self.is_stopped() && !self.has_probes
+    }
 }
 
 #[derive(Default)]
@@ -109,7 +131,9 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn start(&mut self, entry: Point, threads: usize) {
+    pub fn start(&mut self, program: &Program, threads: usize) {
+        let entry = program.entry;
+        self.barriers.events = program.probes.as_ref().map(|_| Vec::new());
         self.alive = Threads::first(threads);
         self.together = Some((entry, threads));
         for groups in [&mut self.runnable, &mut self.polling, &mut self.at_warp_instruction] {
@@ -138,12 +162,15 @@ impl Scheduler {
             if self.runnable.is_empty() && !self.barriers.groups.is_empty() {
                 let steps = machine.steps;
                 self.barriers.settle(machine.arena(), steps, &self.alive, &mut self.runnable);
+                for event in self.barriers.events.iter_mut().flat_map(|events| events.drain(..)) {
+                    machine.tell_checker(|checker| checker.note_barrier(event, &self.alive));
+                }
             }
             if self.runnable.is_empty() {
                 std::mem::swap(&mut self.runnable, &mut self.polling);
                 self.turns += 1;
             }
-            let Some((point, threads)) = self.runnable.pop_lowest() else { return Err(self.stuck(machine)) };
+            let Some((point, threads)) = self.runnable.pop_lowest() else { return Err(Failure::Stuck) };
             if machine.steps[point as usize].wait == Wait::ActiveMask {
                 give_active_masks(machine.arena(), &threads);
             }
@@ -162,15 +189,16 @@ impl Scheduler {
     fn run_together(&mut self, machine: &mut Machine<'_>, point: Point, count: usize) -> Result<(), Failure> {
         let step = &machine.steps[point as usize];
         machine.run(step, &self.alive)?;
-        // Code that is stopped leaves at once, and has not said where its threads go.
-        if machine.is_stopped() {
+        if machine.may_have_left_early() {
             return Ok(());
         }
         let Some(mut next) = step.next.or_else(|| common(&machine.arena().next[..count])) else {
             self.part(machine, &self.alive.clone());
             return Ok(());
         };
-        match machine.steps[next as usize].wait {
+        let step = &machine.steps[next as usize];
+        machine.tell_checker(|checker| checker.note_meeting_of_all(step, &self.alive));
+        match step.wait {
             Wait::Nothing => {}
             Wait::Turn => self.turns += 1,
             Wait::ActiveMask => give_active_masks(machine.arena(), &self.alive),
@@ -201,7 +229,7 @@ impl Scheduler {
         let step = &machine.steps[point as usize];
         machine.run(step, threads)?;
         match step.next {
-            _ if machine.is_stopped() => {}
+            _ if machine.may_have_left_early() => {}
             Some(next) => self.arrive(machine, next, threads),
             None => self.part(machine, threads),
         }
@@ -253,6 +281,12 @@ impl Scheduler {
                 let ready = warp::ready_lanes(machine.arena(), warp, lanes, self.alive.lanes(warp));
                 let are_all_here = || ready & !self.at_warp_instruction.lanes(warp, |other| other == point) == 0;
                 let run = steps[point as usize].warp_run.filter(|_| are_all_here());
+                machine.tell_checker(|checker| {
+                    let line_of = |lane: usize| {
+                        steps[self.at_warp_instruction.point_of_any(warp, 1 << lane).unwrap_or(point) as usize].line
+                    };
+                    checker.note_warp(wait, (warp, ready), self.alive.lanes(warp), &line_of);
+                });
                 match wait {
                     _ if ready == 0 => {}
                     _ if let Some(run) = run => {
@@ -276,24 +310,33 @@ impl Scheduler {
         }
     }
 
-    /// Explains why no thread can run.
-    fn stuck(&self, machine: &mut Machine<'_>) -> Failure {
-        let steps = machine.steps;
-        let arena = &*machine.arena();
-        let groups = self.at_warp_instruction.iter().chain(self.barriers.groups.iter());
-        let mut waits = groups.map(|(point, threads)| {
+    /// Where the threads are, but for any in the middle of a region. Those that wait for others come last.
+    pub fn whereabouts(&self, arena: &Arena, steps: &[Step], kernel: &Kernel) -> Vec<Whereabouts> {
+        let together = self.together.map(|(point, _)| (point, self.alive));
+        let unhindered = together.iter().chain(self.polling.iter()).chain(self.runnable.iter());
+        let waiting = self.at_warp_instruction.iter().chain(self.barriers.groups.iter());
+        let describe = |((point, threads), waits): (&(Point, Threads), bool)| {
             let (step, thread) = (&steps[*point as usize], threads.lowest().unwrap_or(0));
             let count: u32 = bits(threads.warps()).map(|warp| threads.lanes(warp).count_ones()).sum();
+            let (who, ending) = if count == 1 { ("thread", "s") } else { ("threads", "") };
             let what = match Request::of(arena, step, thread) {
-                Some(Request { number, threads: 0, .. }) => format!("at barrier {number} for the whole block"),
-                Some(Request { number, threads, .. }) => format!("at barrier {number} for {threads} threads"),
-                None => format!("for the lanes {:#010x} of their warp", arena.members[thread]),
+                _ if step.wait == Wait::Turn => format!("poll{ending} memory"),
+                _ if !waits => format!("run{ending}"),
+                Some(Request { number, threads: 0, .. }) => {
+                    format!("wait{ending} at barrier {number} for the whole block")
+                }
+                Some(Request { number, threads, .. }) => {
+                    format!("wait{ending} at barrier {number} for {threads} threads")
+                }
+                None => format!("wait{ending} for the lanes {:#010x} of their warp", arena.members[thread]),
             };
-            (step.line, thread, format!("{count} threads wait {what} on line {}", step.line))
-        });
-        let (line, thread, first) = waits.next().unwrap_or_default();
-        let all = waits.take(3).fold(first, |text, (_, _, other)| text + "; " + &other);
-        Failure::Stuck { line, thread, detail: format!("a barrier can never complete: {all}") }
+            Whereabouts {
+                line: step.line,
+                thread,
+                text: format!("{count} {who} {what} at {}", kernel.place(step.line)),
+            }
+        };
+        unhindered.map(|group| (group, false)).chain(waiting.map(|group| (group, true))).take(4).map(describe).collect()
     }
 }
 

@@ -5,12 +5,14 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use cuvee_check::ImageName;
 use cuvee_ptx::Space;
 use cuvee_ptx::ir::{Builtin, ImageOp};
 
 use rustc_hash::FxHashMap;
 
 use super::{Arena, CacheEntry, Run};
+use crate::check::Shadow;
 use crate::{FaultKind, Owner};
 
 /// The longest string that a kernel can print.
@@ -51,6 +53,8 @@ impl Holds {
 pub struct Host<'a> {
     pub run: &'a Run<'a>,
     pub holds: &'a mut Holds,
+    /// If the checker is on.
+    pub shadow: Option<&'a mut Shadow>,
     /// The first fault, with its line and its thread.
     pub failure: Option<(u32, usize, Failure)>,
 }
@@ -104,7 +108,15 @@ impl Caller<'_, '_> {
     }
 
     pub fn use_image(&mut self, op: ImageOp, words: &mut [u64]) -> Result<(), Failure> {
-        self.host.holds.images.run(self.host.run.launch.memory, op, words)
+        let (memory, handle) = (self.host.run.launch.memory, words[0] as u32);
+        self.host.holds.images.run(memory, op, words).map_err(|(kind, detail)| {
+            match memory.watcher().and_then(|watcher| watcher.image(handle)) {
+                Some(ImageName { text, is_destroyed }) => {
+                    (if is_destroyed { FaultKind::Freed } else { kind }, format!("{detail} ({text})"))
+                }
+                None => (kind, detail),
+            }
+        })
     }
 
     /// Runs an instruction for as many of `lanes` as can share the work, and returns the others.

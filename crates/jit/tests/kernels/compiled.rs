@@ -27,7 +27,7 @@ fn each_side_of_a_branch_has_its_own_active_mask() {
 #[test]
 fn a_warp_moves_in_step_through_volatile_shared_memory() {
     for rig in &*BUILDS {
-        assert_eq!(rig.run("reduce_in_step", 1, 64)[0], (0..64).map(|t| t * t).sum());
+        assert_eq!(rig.run("reduce_in_step", 1, 64)[0], (0..64).map(|t| t * t).sum::<u32>());
     }
 }
 

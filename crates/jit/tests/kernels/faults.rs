@@ -21,7 +21,7 @@ fn expect(body: &str, kind: FaultKind, thread: u32, words: &str) {
         let fault = rig.launch("k", 1, 64, vec![0; 64]).expect_err("the kernel faults");
         assert_eq!((fault.kind, fault.thread), (kind, [thread, 0, 0]), "{vectors:?}: {fault}");
         assert!(fault.detail.contains(words), "{vectors:?}: {fault}");
-        let line = ptx.lines().nth(fault.line as usize - 1).unwrap();
+        let line = ptx.lines().nth(fault.place.as_ref().unwrap().ptx_line as usize - 1).unwrap();
         assert!(line.contains(body) || line.contains(".func"), "{vectors:?}: {fault}");
     }
 }

@@ -1,5 +1,6 @@
 //! Whole kernels, run through the crate's public interface. Single instructions are in the differential test.
 
+mod checker;
 mod compiled;
 mod faults;
 mod generator;

@@ -1,4 +1,7 @@
-//! Random programs give the same results in unoptimised scalar code as in optimised scalar and vector code.
+//! Random programs give the same results in unoptimised scalar code as in optimised scalar and vector code, and under
+//! the checker.
+
+use std::time::Duration;
 
 use cuvee_jit::{Options, Vectors};
 
@@ -13,10 +16,12 @@ fn check(seed: u64) {
             .unwrap_or_else(|fault| panic!("seed {seed}: {fault}\n{ptx}"))
     };
     let expected = run(Options::default().unoptimized());
-    for vectors in [Vectors::Never, Vectors::WherePaying, Vectors::Always] {
-        let words = run(Options::default().with_vectors(vectors));
+    let plain = [Vectors::Never, Vectors::WherePaying, Vectors::Always].map(|it| Options::default().with_vectors(it));
+    let checked = seed.is_multiple_of(4).then(|| plain[seed as usize / 4 % 3].with_checker(Duration::MAX));
+    for options in plain.into_iter().chain(checked) {
+        let words = run(options);
         let wrong = words.iter().zip(&expected).position(|(word, expected)| word != expected);
-        assert_eq!(wrong, None, "seed {seed} with {vectors:?} differs at this word:\n{ptx}");
+        assert_eq!(wrong, None, "seed {seed} with {options:?} differs at this word:\n{ptx}");
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 
+use cuvee_check::LaunchReport;
 use cuvee_jit::{Fault, Launch, MemoryMap, Module, Options, Workers};
 
 pub use crate::text::kernel;
@@ -30,7 +31,18 @@ impl Rig {
     }
 
     /// Returns the words as the kernel leaves them. Each block has 256 bytes of dynamic shared memory.
-    pub fn launch(&self, name: &str, blocks: u32, threads: u32, mut words: Vec<u32>) -> Result<Vec<u32>, Fault> {
+    pub fn launch(&self, name: &str, blocks: u32, threads: u32, words: Vec<u32>) -> Result<Vec<u32>, Fault> {
+        self.check(name, blocks, threads, words).0
+    }
+
+    /// The same, with what the checker has seen if it is on.
+    pub fn check(
+        &self,
+        name: &str,
+        blocks: u32,
+        threads: u32,
+        mut words: Vec<u32>,
+    ) -> (Result<Vec<u32>, Fault>, LaunchReport) {
         let address = words.as_mut_ptr() as u64;
         // SAFETY: the range is removed below, while the words still live.
         assert!(unsafe { self.memory.insert(address, size_of_val(&words[..]) as u64, "words", None) });
@@ -42,9 +54,10 @@ impl Rig {
             memory: &self.memory,
             print: &|text| self.printed.lock().unwrap().push_str(&String::from_utf8_lossy(text)),
         };
-        let outcome = self.workers.launch(&self.module.kernel(name).expect("the module has the kernel"), &launch);
+        let (outcome, report) =
+            self.workers.check(&self.module.kernel(name).expect("the module has the kernel"), &launch);
         self.memory.remove(address);
-        outcome.map(|()| words)
+        (outcome.map(|()| words), report)
     }
 
     /// Runs a kernel that must not fault, on one zeroed word for each thread.

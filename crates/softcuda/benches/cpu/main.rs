@@ -3,6 +3,7 @@
 //! The runners take turns, and each time is a runner's best, from its first launch to the end of its wait. Their
 //! outputs are compared first. softcuda's checks are on, as they are by default.
 
+mod cuda;
 mod dimensions;
 mod growth;
 mod runners;
@@ -39,6 +40,9 @@ struct Options {
     /// Also run the kernels with softcuda's checks off
     #[arg(long)]
     unchecked: bool,
+    /// Also run the kernels, and those with matrices, under the checker
+    #[arg(long)]
+    checker: bool,
     /// Measure one dimension at this size, in this process, and print its CPU milliseconds and KiB
     #[arg(long)]
     size: Option<std::num::NonZeroUsize>,
@@ -70,6 +74,7 @@ fn main() -> Result<()> {
     // SAFETY: there is no other thread yet.
     unsafe {
         std::env::remove_var("CUVEE_SOFT_CHECKS");
+        std::env::remove_var("CUVEE_CHECK");
         if let Some(threads) = options.threads {
             for name in ["CUVEE_SOFT_THREADS", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "LP_NUM_THREADS"] {
                 std::env::set_var(name, threads.to_string());

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result};
 use cuvee_difftest::driver::{Context, Driver};
-use cuvee_workloads::{GENERAL, PTX, SPECIAL, Workload};
+use cuvee_workloads::{GENERAL, MATRIX, PTX, SPECIAL, Workload};
 
 use crate::Options;
 use crate::runners::{self, Pocl};
@@ -13,7 +13,7 @@ const COPIES: usize = 20;
 const MANDELBROT_SHADER: &[u8] = include_bytes!("mandelbrot.comp.spv");
 
 pub fn workloads() -> impl Iterator<Item = &'static Workload> {
-    GENERAL.iter().chain(&SPECIAL)
+    GENERAL.iter().chain(&SPECIAL).chain(&MATRIX)
 }
 
 /// One workload's times: softcuda's first, and then each other runner's.
@@ -37,7 +37,8 @@ impl Row {
 }
 
 pub fn measure(options: &Options) -> Result<()> {
-    let workloads: Vec<_> = workloads().filter(|workload| options.wants(workload.name)).collect();
+    let is_usual = |workload: &Workload| options.checker || !options.parts.is_empty() || workload.ptx == PTX;
+    let workloads: Vec<_> = workloads().filter(|workload| options.wants(workload.name) && is_usual(workload)).collect();
     if workloads.is_empty() && !options.wants("module") {
         return Ok(());
     }
@@ -51,6 +52,13 @@ pub fn measure(options: &Options) -> Result<()> {
         // SAFETY: there is no other thread yet. A context starts its own only when it has work.
         unsafe { std::env::set_var("CUVEE_SOFT_CHECKS", "off") };
         contexts.push(("checks off", drivers[0].1.context()?));
+    }
+    if options.checker {
+        // SAFETY: there is still no other thread.
+        unsafe { std::env::set_var("CUVEE_CHECK", "1") };
+        contexts.push(("checker", drivers[0].1.context()?));
+        // SAFETY: as above.
+        unsafe { std::env::remove_var("CUVEE_CHECK") };
     }
     let pocl = optional("PoCL", Pocl::find()).map(Pocl::open).transpose()?;
     pocl.iter().for_each(|pocl| println!("{}", pocl.description));
@@ -82,7 +90,7 @@ fn run(
 ) -> Result<Row> {
     let (job, mut runners) = (workload.job(options.scale), Vec::new());
     for (name, context) in contexts {
-        runners.push((*name, runners::cuda(context, PTX, &job).context(*name)?));
+        runners.push((*name, runners::cuda(context, workload.ptx, &job).context(*name)?));
     }
     if let Some(pocl) = pocl.filter(|_| GENERAL.iter().any(|twin| twin.name == workload.name)) {
         runners.push(("PoCL", pocl.runner(&job)?));
@@ -139,6 +147,9 @@ fn judge(rows: &[Row]) {
             Times::geometric_mean(&ratios).judge(&format!("geometric mean of {all}, over PoCL"), 0.6);
         }
         worst.judge(&format!("{name}, the highest, over PoCL"), 1.5);
+    }
+    for (row, ratio) in rows.iter().filter_map(|row| Some((row, row.ratio("checker")?))) {
+        Times { wall: 1.0, cpu: 1.0 }.over(ratio).judge(&format!("{}, under the checker", row.workload), 25.0);
     }
     for (workload, runner, target) in
         [("mandelbrot", "lavapipe", 1.0), ("bilinear", "baseline", 0.2), ("module", "baseline", 1.0 / 3.0)]

@@ -17,6 +17,7 @@ mod missing;
 mod module;
 mod stream;
 mod texture;
+mod watch;
 
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;

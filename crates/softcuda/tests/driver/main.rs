@@ -6,6 +6,7 @@
 // Nearly every statement here calls the driver, and all for one reason: the arguments are those that its manual asks for.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
+mod checker;
 mod cub;
 mod faults;
 mod graphs;

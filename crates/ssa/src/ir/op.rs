@@ -100,6 +100,8 @@ pub enum Op {
     Input(u64),
     Output(u64),
     Intrinsic(u32),
+    /// Shows its arguments to a checker, which knows it by this number. It changes nothing that the kernel can see.
+    Probe(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -41,6 +41,7 @@ impl Emitter<'_> {
         for (position, &source) in tree.order.iter().enumerate() {
             self.continue_in(blocks[position]);
             if tree.predecessors[source].last().is_some_and(|&from| tree.position[from] >= position) {
+                self.line = function.insts_of(source).next().map_or(self.line, |inst| inst.line);
                 self.return_if_stopped();
             }
             let batches = batches(function, source, None);

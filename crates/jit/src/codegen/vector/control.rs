@@ -160,7 +160,7 @@ impl<'a> Group<'_, 'a> {
             End::Return(_) | End::Exit => {}
             End::Jump(edge) => {
                 if self.lockstep.position[edge.to] <= place {
-                    self.e.return_if_stopped();
+                    self.as_lowest_thread(|this| this.e.return_if_stopped());
                 }
                 self.send(std::slice::from_ref(edge), &[own.mask], &mut waiting, flow);
             }
