@@ -39,6 +39,10 @@ impl Instance {
         let (settings, complaints) = Settings::read(request.settings);
         settings.trace.as_deref().inspect(|path| trace::start(path));
         log::set_level(settings.log);
+        if settings.check {
+            // SAFETY: the library is linked so that it is never unloaded.
+            unsafe { cuvee_check::journal::start(settings.check_json.as_deref()) };
+        }
         let listeners = Messengers::default();
         request.messengers.into_iter().for_each(|messenger| listeners.add(Handle::from_raw(0), messenger));
         complaints.iter().for_each(|complaint| listeners.report(&Error::refused(complaint)));

@@ -24,6 +24,7 @@ mod route;
 
 mod side;
 
+mod check;
 mod profile;
 
 mod driver;

@@ -10,6 +10,7 @@ pub use request::{DeviceRequest, not_available};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
+    check::Resources,
     driver::VulkanDriver,
     kernel::Module,
     messenger::Messengers,
@@ -57,8 +58,10 @@ impl Device {
         profile: Profile,
         cuda: Option<&cuda::Device>,
         compute_family: Option<u32>,
+        hang_limit: Option<u32>,
     ) -> Self {
-        let cuda = cuda.and_then(|cuda| CudaSide::new(&next, driver, &messengers, cuda, &profile)).map(Arc::new);
+        let cuda =
+            cuda.and_then(|cuda| CudaSide::new(&next, driver, &messengers, cuda, &profile, hang_limit)).map(Arc::new);
         let shader =
             profile.shader.clone().map(|profile| Arc::new(ShaderSide::new(&next, driver, profile, compute_family)));
         let has_images = profile.image_handles == Some(Side::Cuda) || profile.sharing() == Some(Sharing::Exported);
@@ -67,7 +70,7 @@ impl Device {
         let sides = Arc::new(Sides { profile, native, cuda, shader, has_kernel_that_cuts: false.into() });
 
         let recorder = Arc::new(Recorder::new(&next, driver, sides.clone(), messengers.clone()));
-        let scheduler = Arc::new(Scheduler::new(next.clone(), messengers.clone(), sides.shader.clone()));
+        let scheduler = Arc::new(Scheduler::new(next.clone(), messengers.clone(), &sides));
         let (queues, pools, pools_without_compute, objects) = Default::default();
         Self {
             next,
@@ -91,6 +94,13 @@ impl Device {
     /// Where the image handles are for shaders.
     pub fn shader_images(&self) -> Option<&shader::Images> {
         self.sides.shader.as_ref()?.images.as_ref()
+    }
+
+    /// Keeps the checker up to date with the program's buffers and images, where there is one.
+    pub fn note_resource(&self, change: impl FnOnce(&mut Resources)) {
+        if let Some(checker) = self.sides.checker() {
+            change(&mut checker.resources.write());
+        }
     }
 
     pub fn memories(&self) -> Option<&Memories> {

@@ -196,7 +196,8 @@ pub unsafe extern "system" fn wait_events(
                         images,
                     )
                 })
-            })
+            });
+            recording.note_barrier();
         });
     }
 }
@@ -225,7 +226,8 @@ pub unsafe extern "system" fn wait_events2(
                 array(infos, count).iter().map(|info| Dependency::read(recording, info)).collect();
             let infos: Vec<_> = dependencies.iter().map(Dependency::info).collect();
             recording
-                .action(|next, piece| next.wait_events2.map(|call| call(piece, count, events, infos.as_ptr().cast())))
+                .action(|next, piece| next.wait_events2.map(|call| call(piece, count, events, infos.as_ptr().cast())));
+            recording.note_barrier();
         });
     }
 }

@@ -112,6 +112,7 @@ unsafe fn create(
             profile,
             service.cuda.as_ref(),
             request.compute_family(driver),
+            physical.settings.hang_limit(),
         )
     });
     ALL_DEVICES.write().push(next.clone());

@@ -967,6 +967,7 @@ unsafe extern "system" fn begin_conditional_rendering_ext(
         hook::open(
             buffer,
             Scope::Condition,
+            None,
             |next, piece| next.begin_conditional_rendering_ext.map(|call| call(piece, p_conditional_rendering_begin)),
             |copier| {
                 let p_conditional_rendering_begin =
@@ -1064,6 +1065,7 @@ unsafe extern "system" fn debug_marker_begin_ext(buffer: vk::CommandBuffer, p_ma
         hook::open(
             buffer,
             Scope::Marker,
+            hook::label_name(p_marker_info),
             |next, piece| next.debug_marker_begin_ext.map(|call| call(piece, p_marker_info)),
             |copier| {
                 let p_marker_info = copier.array(p_marker_info, 1, &shapes::DEBUG_MARKER_MARKER_INFO_EXT);
@@ -1284,6 +1286,7 @@ unsafe extern "system" fn begin_debug_utils_label_ext(buffer: vk::CommandBuffer,
         hook::open(
             buffer,
             Scope::Label,
+            hook::label_name(p_label_info),
             |next, piece| next.begin_debug_utils_label_ext.map(|call| call(piece, p_label_info)),
             |copier| {
                 let p_label_info = copier.array(p_label_info, 1, &shapes::DEBUG_UTILS_LABEL_EXT);
@@ -3805,6 +3808,7 @@ unsafe extern "system" fn begin_conditional_rendering2_ext(
         hook::open(
             buffer,
             Scope::Condition,
+            None,
             |next, piece| next.begin_conditional_rendering2_ext.map(|call| call(piece, p_conditional_rendering_begin)),
             |copier| {
                 let p_conditional_rendering_begin =

@@ -4,7 +4,7 @@
 //! make calls that are valid for it.
 
 use std::{
-    ffi::c_void,
+    ffi::{CStr, c_void},
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
@@ -99,11 +99,21 @@ pub unsafe fn end_pass(buffer: vk::CommandBuffer, call: impl Call) {
 pub unsafe fn open<F: Call + 'static>(
     buffer: vk::CommandBuffer,
     scope: Scope,
+    name: Option<&CStr>,
     call: impl Call,
     keep: impl FnOnce(&Copier) -> F,
 ) {
     // SAFETY: see the module's requirements.
-    unsafe { with_recording(buffer, |recording| recording.open(scope, call, keep)).or_else(|| pass_on(buffer, call)) };
+    unsafe {
+        with_recording(buffer, |recording| recording.open(scope, name, call, keep)).or_else(|| pass_on(buffer, call))
+    };
+}
+
+/// # Safety
+/// `info` must point at a valid `VkDebugUtilsLabelEXT`, or at a `VkDebugMarkerMarkerInfoEXT`, which is laid out alike.
+pub unsafe fn label_name<'a>(info: *const c_void) -> Option<&'a CStr> {
+    // SAFETY: the caller vouches for the struct, whose name is a C string.
+    unsafe { (*info.cast::<vk::DebugUtilsLabelEXT>()).label_name_as_c_str() }
 }
 
 pub unsafe fn close(buffer: vk::CommandBuffer, scope: Scope, call: impl Call) {

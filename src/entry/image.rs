@@ -82,6 +82,7 @@ pub unsafe extern "system" fn destroy_image(
     unsafe {
         with_handles(handle, |device, images| {
             images.remove_image(image);
+            device.note_resource(|known| known.remove(image));
             device.next.core.destroy_image(image, allocator.as_ref());
         });
     }
@@ -132,7 +133,10 @@ pub unsafe extern "system" fn create_image_view(
     unsafe {
         with_handles(handle, |device, images| {
             let result = (device.next.core.fp_v1_0().create_image_view)(handle, info, allocator, out);
-            on_success(result, || images.add_view(*out, Valid::new(info)))
+            on_success(result, || {
+                images.add_view(*out, Valid::new(info));
+                device.note_resource(|known| known.add_view(*out, (*info).image));
+            })
         })
     }
 }
@@ -146,6 +150,7 @@ pub unsafe extern "system" fn destroy_image_view(
     unsafe {
         with_handles(handle, |device, images| {
             images.remove_view(view);
+            device.note_resource(|known| known.remove(view));
             device.next.core.destroy_image_view(view, allocator.as_ref());
         });
     }
@@ -211,6 +216,7 @@ pub unsafe extern "system" fn get_handle64(handle: vk::Device, info: *const vk::
 fn own_handle(device: &Device, info: &vk::ImageViewHandleInfoNVX) -> u64 {
     let handle = handles(device).and_then(|handles| handles.handle(info.image_view, Purpose::of(info)?));
     let handle = handle.context(format_args!("image view {:#x} can have no handle", info.image_view.as_raw()));
+    let handle = handle.inspect(|&handle| device.note_resource(|known| known.add_handle(info.image_view, handle)));
     handle.inspect_err(|error| device.messengers.report(error)).unwrap_or(0).into()
 }
 
@@ -225,6 +231,7 @@ pub unsafe extern "system" fn get_address(
             let span = handles(device).and_then(|handles| handles.address(view));
             let span = span.context(format_args!("image view {:#x} has no address", view.as_raw()));
             ((*out).device_address, (*out).size) = span.clone().unwrap_or_default();
+            span.iter().for_each(|&(start, size)| device.note_resource(|known| known.place_view(view, start, size)));
             span.map_or_else(
                 |error| device.messengers.fail(&error.with_code(vk::Result::ERROR_UNKNOWN)),
                 |_| vk::Result::SUCCESS,

@@ -2,11 +2,15 @@
 
 use std::{ffi::c_char, sync::Arc};
 
-use ash::vk::{self, Handle};
+use ash::{
+    prelude::VkResult,
+    vk::{self, Handle},
+};
 
 use super::{Failure, INSTANCES, PHYSICALS, count_or_fill, guard, settings};
 use crate::{
     chain::{Output, array, links},
+    error::Error,
     instance::{Instance, InstanceRequest},
     messenger::Messenger,
     next::{Below, NextInstance, cast},
@@ -81,7 +85,11 @@ pub unsafe extern "system" fn enumerate_physical_devices(
     // SAFETY: the driver gets the program's own call, and on success has written `count` handles.
     unsafe {
         with_instance(handle, |instance| {
-            let result = (instance.next.core.fp_v1_0().enumerate_physical_devices)(handle, count, out);
+            let result = match instance.settings.check {
+                true => devices_for_checker(instance)
+                    .map_or_else(|code| code, |cpus| count_or_fill(&cpus, count, out, |&cpu, out| out.write(cpu))),
+                false => (instance.next.core.fp_v1_0().enumerate_physical_devices)(handle, count, out),
+            };
             if result.as_raw() >= 0 {
                 register(instance, array(out, *count));
             }
@@ -98,13 +106,37 @@ pub unsafe extern "system" fn enumerate_physical_device_groups(
     // SAFETY: the driver gets the program's own call, and on success has written `count` groups.
     unsafe {
         with_instance(handle, |instance| {
-            let result = (instance.next.core.fp_v1_1().enumerate_physical_device_groups)(handle, count, out);
+            let alone = |&cpu: &vk::PhysicalDevice, out: *mut vk::PhysicalDeviceGroupProperties| {
+                ((*out).physical_device_count, (*out).physical_devices[0], (*out).subset_allocation) =
+                    (1, cpu, vk::FALSE);
+            };
+            let result = match instance.settings.check {
+                true => devices_for_checker(instance)
+                    .map_or_else(|code| code, |cpus| count_or_fill(&cpus, count, out, alone)),
+                false => (instance.next.core.fp_v1_1().enumerate_physical_device_groups)(handle, count, out),
+            };
             if result.as_raw() >= 0 {
                 array(out, *count).iter().for_each(|group| register(instance, group.physical_devices_as_slice()));
             }
             result
         })
     }
+}
+
+/// Only CPU devices are listed while launches are checked, so that the program cannot choose one where they are not.
+fn devices_for_checker(instance: &Instance) -> VkResult<Vec<vk::PhysicalDevice>> {
+    let core = &instance.next.core;
+    // SAFETY: these are plain queries of a live instance, and of the handles that it gives.
+    let cpus = unsafe {
+        let mut all = core.enumerate_physical_devices()?;
+        all.retain(|&it| core.get_physical_device_properties(it).device_type == vk::PhysicalDeviceType::CPU);
+        all
+    };
+    if cpus.is_empty() {
+        let message = "the checker needs a CPU Vulkan device, and there is none; install Mesa's lavapipe";
+        return Err(instance.messengers.fail(&Error::refused(message)));
+    }
+    Ok(cpus)
 }
 
 unsafe fn register(instance: &Instance, handles: &[vk::PhysicalDevice]) {

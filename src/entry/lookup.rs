@@ -7,7 +7,7 @@ use cuvee_ffi::commands::Command;
 
 use super::{
     DEVICES, INSTANCES, addresses, barriers, commands, descriptors, device, generated, guard, image, instance, launch,
-    layer, memory, objects, pools, queries, queue, slots, unknown, wait,
+    layer, memory, objects, pools, queries, queue, slots, transfers, unknown, wait,
 };
 use crate::{device::Device, driver::Api, profile::Side};
 
@@ -68,7 +68,8 @@ fn served_command(device: &Device, name: &CStr, text: &str) -> vk::PFN_vkVoidFun
     let below = device.next.get_proc(name)?;
     if text.starts_with("vkCmd") {
         // An unknown command is left out rather than allowed to land in the wrong piece.
-        return function(command_hook(text).or_else(|| unknown::hook(name))?);
+        let for_checker = transfers::hook(text).filter(|_| device.sides.checking().is_some());
+        return function(for_checker.or_else(|| command_hook(text)).or_else(|| unknown::hook(name))?);
     }
     // A command that became core has one hook under all its names.
     let core = text.strip_suffix("KHR").or_else(|| text.strip_suffix("EXT")).unwrap_or(text);

@@ -74,6 +74,9 @@ pub unsafe extern "system" fn free_memory(
             if memories.slots.find(memory).is_some() {
                 device.objects.lock().remove(&memory.as_raw());
             }
+            device.note_resource(|known| {
+                memories.addresses(memory).into_iter().for_each(|it| known.free_memory(memory, it))
+            });
             memories.free(memory, || device.next.core.free_memory(memory, allocator.as_ref()))
         })
     }
@@ -94,6 +97,9 @@ pub unsafe extern "system" fn create_buffer(
             if result == vk::Result::SUCCESS && (*info).flags.contains(vk::BufferCreateFlags::SPARSE_BINDING) {
                 memories.unreachable.add_sparse_buffer(*out);
             }
+            if result == vk::Result::SUCCESS {
+                device.note_resource(|known| known.add_buffer(*out, (*info).size));
+            }
             result
         })
     }
@@ -108,6 +114,7 @@ pub unsafe extern "system" fn destroy_buffer(
     unsafe {
         with_memories(device, |device, memories| {
             memories.unreachable.remove_buffer(buffer);
+            device.note_resource(|known| known.remove(buffer));
             device.next.core.destroy_buffer(buffer, allocator.as_ref());
         });
     }
@@ -132,6 +139,15 @@ pub unsafe extern "system" fn get_device_buffer_memory_requirements(
     }
 }
 
+fn note_binding(device: &Device, memories: &Memories, (buffer, memory, offset): (vk::Buffer, vk::DeviceMemory, u64)) {
+    memories.unreachable.note_binding(buffer, memory);
+    device.note_resource(|known| {
+        if let Some(addresses) = memories.addresses(memory) {
+            known.bind_buffer(buffer, memory, addresses.start.saturating_add(offset));
+        }
+    });
+}
+
 pub unsafe extern "system" fn bind_buffer_memory(
     handle: vk::Device,
     buffer: vk::Buffer,
@@ -142,7 +158,7 @@ pub unsafe extern "system" fn bind_buffer_memory(
     unsafe {
         with_memories(handle, |device, memories| {
             let (memory, offset) = slots::place(device, memory, offset);
-            memories.unreachable.note_binding(buffer, memory);
+            note_binding(device, memories, (buffer, memory, offset));
             (device.next.core.fp_v1_0().bind_buffer_memory)(handle, buffer, memory, offset)
         })
     }
@@ -157,7 +173,7 @@ pub unsafe extern "system" fn bind_buffer_memory2(
     unsafe {
         with_memories(handle, |device, memories| {
             let infos = slots::place_all(device, array(infos, count), |it| (&mut it.memory, &mut it.memory_offset));
-            infos.iter().for_each(|info| memories.unreachable.note_binding(info.buffer, info.memory));
+            infos.iter().for_each(|it| note_binding(device, memories, (it.buffer, it.memory, it.memory_offset)));
             (device.next.core.fp_v1_1().bind_buffer_memory2)(handle, count, infos.as_ptr())
         })
     }

@@ -26,6 +26,7 @@ mod results;
 mod settings;
 mod slots;
 mod submission;
+mod transfers;
 mod unknown;
 mod wait;
 

@@ -13,7 +13,7 @@ use std::{
 
 use ash::vk::{self, Handle};
 
-use super::{DEVICES, Failure, KERNELS, guard, ours_or_drivers, results, slots, with_device};
+use super::{DEVICES, Failure, KERNELS, guard, image::makes_handles, ours_or_drivers, results, slots, with_device};
 use crate::{
     chain::Valid,
     device::{Device, Object},
@@ -197,12 +197,30 @@ unsafe fn name_or_tag<T>(
     })
 }
 
+/// # Safety
+/// The device must not be destroyed during the call.
+unsafe fn note_name(device: vk::Device, kind: vk::ObjectType, handle: u64, name: Option<&CStr>) {
+    let name = || name.unwrap_or_default().to_string_lossy().into_owned();
+    // SAFETY: the caller vouches for the device.
+    unsafe {
+        with_device(device, |device| {
+            // The layer hears of an image's end only where it makes handles.
+            if kind == vk::ObjectType::BUFFER || makes_handles(device) {
+                device.note_resource(|known| known.set_name(kind, handle, name()));
+            }
+        });
+    }
+}
+
 pub unsafe extern "system" fn set_debug_utils_name(
     device: vk::Device,
     info: *const vk::DebugUtilsObjectNameInfoEXT,
 ) -> vk::Result {
     // SAFETY: VUID-vkSetDebugUtilsObjectNameEXT-pNameInfo-parameter.
-    unsafe { name_or_tag(device, c"vkSetDebugUtilsObjectNameEXT", ((*info).object_type, (*info).object_handle), info) }
+    unsafe {
+        note_name(device, (*info).object_type, (*info).object_handle, (*info).object_name_as_c_str());
+        name_or_tag(device, c"vkSetDebugUtilsObjectNameEXT", ((*info).object_type, (*info).object_handle), info)
+    }
 }
 
 pub unsafe extern "system" fn set_debug_utils_tag(
@@ -219,12 +237,9 @@ pub unsafe extern "system" fn set_debug_marker_name(
 ) -> vk::Result {
     // SAFETY: VUID-vkDebugMarkerSetObjectNameEXT-pNameInfo-parameter. The two enums number the layer's objects alike.
     unsafe {
-        name_or_tag(
-            device,
-            c"vkDebugMarkerSetObjectNameEXT",
-            (vk::ObjectType::from_raw((*info).object_type.as_raw()), (*info).object),
-            info,
-        )
+        let kind = vk::ObjectType::from_raw((*info).object_type.as_raw());
+        note_name(device, kind, (*info).object, (*info).object_name_as_c_str());
+        name_or_tag(device, c"vkDebugMarkerSetObjectNameEXT", (kind, (*info).object), info)
     }
 }
 

@@ -2,8 +2,13 @@
 
 use ash::vk;
 
-use super::{Failure, with_device};
-use crate::{chain, exit, submit::Binary};
+use super::{Failure, submission::with_values, with_device};
+use crate::{
+    chain::{self, array},
+    check::Order,
+    exit,
+    submit::Binary,
+};
 
 pub unsafe extern "system" fn create_semaphore(
     handle: vk::Device,
@@ -103,17 +108,22 @@ pub unsafe extern "system" fn get_semaphore_counter_value(
     out: *mut u64,
 ) -> vk::Result {
     // SAFETY: the device is live, and the driver gets the program's own call.
-    unsafe { observed(handle, |next| (next.fp_v1_2().get_semaphore_counter_value)(handle, semaphore, out)) }
+    unsafe {
+        let get = |next: &ash::Device| (next.fp_v1_2().get_semaphore_counter_value)(handle, semaphore, out);
+        observed(handle, get, |order| order.wait((semaphore, *out)))
+    }
 }
 
 pub unsafe extern "system" fn get_fence_status(handle: vk::Device, fence: vk::Fence) -> vk::Result {
     // SAFETY: the device is live, and the driver gets the program's own call.
-    unsafe { observed(handle, |next| (next.fp_v1_0().get_fence_status)(handle, fence)) }
+    unsafe {
+        observed(handle, |next| (next.fp_v1_0().get_fence_status)(handle, fence), |order| order.wait_for_fence(fence))
+    }
 }
 
 pub unsafe extern "system" fn get_event_status(handle: vk::Device, event: vk::Event) -> vk::Result {
     // SAFETY: the device is live, and the driver gets the program's own call.
-    unsafe { observed(handle, |next| (next.fp_v1_0().get_event_status)(handle, event)) }
+    unsafe { observed(handle, |next| (next.fp_v1_0().get_event_status)(handle, event), Order::order_all) }
 }
 
 pub unsafe extern "system" fn device_wait_idle(handle: vk::Device) -> vk::Result {
@@ -133,7 +143,11 @@ pub unsafe extern "system" fn wait_semaphores(
     // SAFETY: the driver gets the program's own call, with a shorter timeout.
     unsafe {
         with_device(handle, |device| {
-            device.scheduler.wait(timeout, |slice| (device.next.core.fp_v1_2().wait_semaphores)(handle, info, slice))
+            let wait = |slice| (device.next.core.fp_v1_2().wait_semaphores)(handle, info, slice);
+            device.scheduler.after_wait(device.scheduler.wait(timeout, wait), |order| {
+                let vk::SemaphoreWaitInfo { p_semaphores, p_values, semaphore_count: count, .. } = *info;
+                with_values(array(p_semaphores, count), array(p_values, count)).for_each(|wait| order.wait(wait));
+            })
         })
     }
 }
@@ -148,16 +162,25 @@ pub unsafe extern "system" fn wait_for_fences(
     // SAFETY: the driver gets the program's own call, with a shorter timeout.
     unsafe {
         with_device(handle, |device| {
-            device
-                .scheduler
-                .wait(timeout, |slice| (device.next.core.fp_v1_0().wait_for_fences)(handle, count, fences, all, slice))
+            let wait = |slice| (device.next.core.fp_v1_0().wait_for_fences)(handle, count, fences, all, slice);
+            device.scheduler.after_wait(device.scheduler.wait(timeout, wait), |order| {
+                array(fences, count).iter().for_each(|&fence| order.wait_for_fence(fence));
+            })
         })
     }
 }
 
-/// Gives the driver's answer, unless the device is lost by the time it comes.
-unsafe fn observed(device: vk::Device, call: impl FnOnce(&ash::Device) -> vk::Result) -> vk::Result {
+/// Gives the driver's answer, unless the device is lost by the time it comes. `learnt` says what a success orders.
+unsafe fn observed(
+    device: vk::Device,
+    call: impl FnOnce(&ash::Device) -> vk::Result,
+    learnt: impl FnOnce(&mut Order),
+) -> vk::Result {
     exit::resume();
     // SAFETY: the callers' device is live.
-    unsafe { with_device(device, |device| device.scheduler.observe_loss(call(&device.next.core))) }
+    unsafe {
+        with_device(device, |device| {
+            device.scheduler.after_wait(device.scheduler.observe_loss(call(&device.next.core)), learnt)
+        })
+    }
 }

@@ -8,8 +8,11 @@ use crate::{
 };
 
 impl Recording {
-    pub(super) fn cut(&mut self, work: Work) {
+    pub(super) fn cut(&mut self, mut work: Work) {
         let _span = trace::span("cut", "cut");
+        if let Work::Kernels(_, labels) = &mut work {
+            labels.splice(..0, self.scopes.labels());
+        }
         let cut = self.try_cut(work);
         self.fail_if(cut, "cutting the command buffer at a launch");
     }
@@ -32,7 +35,7 @@ impl Recording {
         // a third as much again. They do not cover the host's, and a CPU driver's memory reaches CUDA through the host.
         let is_on_gpu = self.recorder.sides.profile.cuda.is_some_and(|cuda| cuda.pairing == Pairing::SameGpu);
         let (host_reads, host_writes) = match work {
-            Work::Kernels(_) => (!is_on_gpu || self.pending.reaches_host(), !is_on_gpu),
+            Work::Kernels(..) => (!is_on_gpu || self.pending.reaches_host(), !is_on_gpu),
             Work::QueryResults(_) => (true, false),
             Work::PassEnd | Work::Dispatch(_) => (false, false),
         };

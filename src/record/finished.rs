@@ -6,6 +6,7 @@ use ash::vk;
 
 use super::passes::{Passes, Resumed};
 use crate::{
+    check::{Labels, Step},
     error::Error,
     query::{self, StagedCopy},
     side::cuda,
@@ -18,6 +19,8 @@ pub struct Finished {
     pub after_pass: Vec<vk::CommandBuffer>,
     pub query_events: Vec<query::Event>,
     pub timestamps: Vec<Arc<query::Timestamps>>,
+    /// For the checker, each with the number of cuts before it. The launches are in the cuts.
+    pub(super) steps: Vec<(usize, Step)>,
     /// How it leaves the render pass, and the launches that still wait for the end of that.
     pub(super) passes: Passes,
     /// The first error of any command.
@@ -41,7 +44,7 @@ pub struct Cut {
 /// What happens between two pieces.
 #[derive(Clone)]
 pub enum Work {
-    Kernels(Arc<cuda::Run>),
+    Kernels(Arc<cuda::Run>, Labels),
     /// The host adds up the parts of queries, if there are any.
     QueryResults(Arc<StagedCopy>),
     /// A pass that began in another buffer has ended, so its launches can run here.
@@ -55,7 +58,7 @@ impl Work {
     /// Whether this submission has to leave the queue for it.
     pub fn needs_hop(&self) -> bool {
         match self {
-            Self::Kernels(_) => true,
+            Self::Kernels(..) => true,
             Self::QueryResults(staged) => staged.has_parts(),
             Self::PassEnd | Self::Dispatch(_) => false,
         }

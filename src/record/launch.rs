@@ -65,6 +65,7 @@ impl Recording {
             self.barrier_among_dispatches(classify(), call);
         } else {
             self.action(call);
+            self.note_barrier();
         }
     }
 
@@ -121,8 +122,12 @@ impl Recording {
                 cuda.share_memory()?;
                 let load =
                     |kernel: &Kernel| kernel.on_cuda().cloned().context(format_args!("launch of `{}`", kernel.name()));
+                let ends_with_barrier = self.pending.ends_with_barrier();
                 let run = cuda::Run::new(cuda, self.pending.launches_mut().try_take(load)?);
-                self.cut(Work::Kernels(Arc::new(run)));
+                self.cut(Work::Kernels(Arc::new(run), Vec::new()));
+                if ends_with_barrier {
+                    self.note_barrier();
+                }
                 Ok(())
             }
             Side::Shader => Err(Error::refused("shaders are dispatched one by one, and not as a run")),

@@ -16,9 +16,10 @@ mod retired;
 mod scopes;
 mod secondary;
 mod state_log;
+mod steps;
 mod templates;
 
-use std::{fmt::Display, sync::Arc};
+use std::{ffi::CStr, fmt::Display, sync::Arc};
 
 use ash::vk;
 use cuvee_ffi::commands::{Command, Commands};
@@ -32,6 +33,7 @@ pub use self::{
     retired::Replayed,
     scopes::Scope,
     state_log::Key,
+    steps::BufferPart,
     templates::{Payload, Templates},
 };
 use self::{
@@ -209,9 +211,15 @@ impl Recording {
         self.dispatches.iter_mut().for_each(|dispatches| dispatches.state.forget(command));
     }
 
-    pub fn open<F: Call + 'static>(&mut self, scope: Scope, call: impl Call, keep: impl FnOnce(&Copier) -> F) {
+    pub fn open<F: Call + 'static>(
+        &mut self,
+        scope: Scope,
+        name: Option<&CStr>,
+        call: impl Call,
+        keep: impl FnOnce(&Copier) -> F,
+    ) {
         self.action(call);
-        self.scopes.open(scope, keep);
+        self.scopes.open(scope, name, keep);
     }
 
     pub fn close(&mut self, scope: Scope, call: impl Call) {

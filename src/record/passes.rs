@@ -95,6 +95,8 @@ impl Recording {
 
     pub(super) fn set_pass(&mut self, pass: Pass) {
         (self.passes.now, self.passes.has_changed) = (pass, true);
+        // A pass has dependencies of its own, which may order what is around it.
+        self.note_barrier();
         if pass != Pass::Outside {
             return;
         }

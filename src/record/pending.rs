@@ -68,8 +68,12 @@ impl PendingRun {
         self.is_empty() || !(self.sides & sides).is_empty()
     }
 
+    pub fn ends_with_barrier(&self) -> bool {
+        self.barriers.last_tag() == Some(self.launches.len())
+    }
+
     pub fn add_launch(&mut self, launch: Launch<Kernel>, sides: SideSet) {
-        let after_barrier = self.barriers.last_tag() == Some(self.launches.len());
+        let after_barrier = self.ends_with_barrier();
         self.dependent_steps += usize::from(after_barrier);
         self.sides = if self.is_empty() { sides } else { self.sides & sides };
         self.launches.push(Launch { after_barrier, ..launch });

@@ -1,10 +1,13 @@
 //! Stretches of commands that cannot span two command buffers, so that a cut closes them and opens them again.
 
+use std::{ffi::CStr, sync::Arc};
+
 use ash::vk;
 
 use super::call::{Call, KeptCall};
 use crate::{
     chain::Copier,
+    check::Labels,
     error::Result,
     next::Piece,
     query::{ActiveQuery, Continuation, Event, Queries},
@@ -19,18 +22,22 @@ pub enum Scope {
 
 #[derive(Default)]
 pub struct OpenScopes {
-    /// Each with the command that opened it, the outermost first.
-    nested: Vec<(Scope, KeptCall)>,
+    /// Each with the command that opened it and a label's name, the outermost first.
+    nested: Vec<(Scope, KeptCall, Option<Arc<str>>)>,
     queries: Vec<ActiveQuery>,
     /// The queries that are closed for a run of dispatches, by index.
     paused: Vec<(usize, Continuation)>,
 }
 
 impl OpenScopes {
-    pub fn open<F: Call + 'static>(&mut self, scope: Scope, keep: impl FnOnce(&Copier) -> F) {
+    pub fn open<F: Call + 'static>(&mut self, scope: Scope, name: Option<&CStr>, keep: impl FnOnce(&Copier) -> F) {
         let mut call = KeptCall::default();
         call.set(keep);
-        self.nested.push((scope, call));
+        self.nested.push((scope, call, name.map(|name| name.to_string_lossy().into())));
+    }
+
+    pub fn labels(&self) -> Labels {
+        self.nested.iter().filter_map(|open| open.2.clone()).collect()
     }
 
     pub fn close(&mut self, scope: Scope) {
@@ -101,7 +108,7 @@ impl OpenScopes {
 
     fn lift(&self, piece: Piece, wanted: fn(Scope) -> bool) {
         let commands = &piece.next.commands;
-        for (scope, _) in self.nested.iter().rev().filter(|open| wanted(open.0)) {
+        for (scope, ..) in self.nested.iter().rev().filter(|open| wanted(open.0)) {
             let close = match scope {
                 Scope::Condition => commands.end_conditional_rendering_ext,
                 Scope::Label => commands.end_debug_utils_label_ext,
@@ -113,7 +120,7 @@ impl OpenScopes {
     }
 
     fn restore(&self, piece: Piece, wanted: fn(Scope) -> bool) {
-        for (_, open) in self.nested.iter().filter(|open| wanted(open.0)) {
+        for (_, open, _) in self.nested.iter().filter(|open| wanted(open.0)) {
             open.replay(&piece.next.commands, piece.handle());
         }
     }

@@ -31,8 +31,9 @@ impl Recording {
         if secondary.passes.resumed != Resumed::None && self.may_end_anothers_pass() {
             self.passes.resumed = Resumed::Open;
         }
-        for cut in &secondary.cuts {
+        for (index, cut) in secondary.cuts.iter().enumerate() {
             self.execute_pieces(pieces);
+            self.adopt_steps(secondary, index);
             match &cut.work {
                 Work::PassEnd => self.set_pass(Pass::Outside),
                 Work::Dispatch(aside) => self.execute_dispatch(*aside),
@@ -40,6 +41,7 @@ impl Recording {
             }
             pieces.push(cut.next_piece);
         }
+        self.adopt_steps(secondary, secondary.cuts.len());
         for (launch, sides) in secondary.passes.deferred.iter() {
             self.passes.deferred.push(launch, sides);
         }

@@ -51,6 +51,11 @@ pub struct Settings {
     client_abi: Option<ClientAbi>,
     /// How often a translated kernel may go round a loop.
     pub loop_limit: Option<u32>,
+    /// Launches run on softcuda, which looks for their bugs.
+    pub check: bool,
+    /// In seconds.
+    check_hang: Option<u32>,
+    pub check_json: Option<PathBuf>,
     pub log: LevelFilter,
     pub trace: Option<PathBuf>,
 }
@@ -73,10 +78,15 @@ impl Settings {
         })
     }
 
+    /// The seconds for which a checked launch may run. `None` if launches are not checked.
+    pub fn hang_limit(&self) -> Option<u32> {
+        self.check.then(|| self.check_hang.unwrap_or(cuvee_check::DEFAULT_HANG_LIMIT.as_secs() as u32))
+    }
+
     /// The first value for each setting wins.
     fn choose(given: Vec<Given>, complaints: Vec<String>) -> (Self, Vec<String>) {
         let mut reader = Reader { given, keys: Vec::new(), complaints };
-        let settings = Self {
+        let mut settings = Self {
             route: reader.choice(
                 "route",
                 &[
@@ -96,6 +106,12 @@ impl Settings {
                 &[("auto", None), ("native", Some(ClientAbi::Native)), ("wow64", Some(ClientAbi::Wow64))],
             ),
             loop_limit: reader.number("loop_limit", 1, "a number from 1 to 4294967295"),
+            check: reader.choice(
+                "check",
+                &[("0", false), ("1", true), ("off", false), ("on", true), ("false", false), ("true", true)],
+            ),
+            check_hang: reader.number("check_hang", 1, "a number of seconds, from 1"),
+            check_json: reader.path("check_json"),
             log: reader.choice(
                 "log",
                 &[
@@ -109,6 +125,9 @@ impl Settings {
             ),
             trace: reader.path("trace"),
         };
+        if settings.check {
+            settings.route = Route::Soft;
+        }
         (settings, reader.finish())
     }
 }

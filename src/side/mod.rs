@@ -8,6 +8,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use self::{cuda::CudaSide, native::NativeSide, shader::ShaderSide};
 use crate::{
+    check::Checker,
     error::{Error, Result},
     profile::Profile,
 };
@@ -23,6 +24,18 @@ pub struct Sides {
 }
 
 impl Sides {
+    /// Where kernels run on softcuda, whether or not they are checked.
+    #[inline]
+    pub fn checker(&self) -> Option<&Arc<Checker>> {
+        self.cuda.as_ref()?.checker.as_ref()
+    }
+
+    /// Where they are checked.
+    #[inline]
+    pub fn checking(&self) -> Option<&Arc<Checker>> {
+        self.checker().filter(|checker| checker.is_on())
+    }
+
     pub fn native(&self) -> Result<&NativeSide> {
         self.native.as_ref().ok_or_else(|| Error::refused("the device does not use the Vulkan driver's own launches"))
     }

@@ -54,7 +54,7 @@ impl Bridge {
         self.hops = hop;
         // CUDA must never wait for something that the host has yet to signal: loading a kernel or unmapping memory
         // could then block the very thread that would signal it.
-        if let (Work::Kernels(run), Some(semaphores)) = (work, &mut self.semaphores)
+        if let (Work::Kernels(run, _), Some(semaphores)) = (work, &mut self.semaphores)
             && semaphores.accepts(run, || from_work.value().unwrap_or(0))
             && scheduler.is_unblocked(queue)
         {

@@ -22,6 +22,7 @@ pub use self::{
     submission::{BatchPart, Operation, Submission},
 };
 use crate::{
+    check,
     error::{Context, Error, Result},
     record::{Finished, Recorder, Work},
     trace,
@@ -43,6 +44,8 @@ impl Queue {
 
     pub fn submit(&self, submission: &impl Submission, fence: vk::Fence) -> vk::Result {
         self.scheduler.poll_shaders();
+        let mut first = 0;
+        self.scheduler.tell_checker(|order| first = self.list_for_checker(order, submission, fence));
         match self.submit_batches(submission, fence) {
             Ok(()) => {
                 self.scheduler.note_fence(self.handle, fence);
@@ -50,11 +53,27 @@ impl Queue {
             }
             Err(error) if self.scheduler.is_lost() => self.scheduler.observe_loss(error.code()),
             Err(error) => {
+                self.scheduler.tell_checker(|order| order.retract(first));
                 self.scheduler
                     .retract_signals((0..submission.batch_count()).flat_map(|batch| submission.signals(batch)));
                 self.recorder.messengers.fail(&error)
             }
         }
+    }
+
+    /// Comes before any of the launches can run. Returns the number of the submission's first command.
+    fn list_for_checker(&self, order: &mut check::Order, submission: &impl Submission, fence: vk::Fence) -> u64 {
+        let first = order.submitted();
+        order.use_queue(self.handle);
+        for batch in 0..submission.batch_count() {
+            submission.waits(batch).for_each(|wait| order.wait(wait));
+            for recording in submission.buffers(batch).filter_map(|(_, recording)| recording) {
+                recording.for_each_step(|step| order.submit(step));
+            }
+            submission.signals(batch).for_each(|signal| order.signal(signal));
+        }
+        order.signal_fence(fence);
+        first
     }
 
     /// Runs `call`, a present or a sparse bind, once the semaphores that it waits for allow it.
@@ -65,6 +84,7 @@ impl Queue {
         fence: vk::Fence,
         call: impl FnOnce() -> vk::Result,
     ) -> vk::Result {
+        let waits = waits.inspect(|&wait| self.scheduler.tell_checker(|order| order.wait(wait)));
         let relays = self.scheduler.note_waits(self.handle, waits);
         match relays.and_then(|relays| self.scheduler.wait_for_relays(&relays)) {
             Ok(()) => {

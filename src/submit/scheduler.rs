@@ -18,11 +18,12 @@ use super::{
     timeline,
 };
 use crate::{
+    check::{self, Checker},
     error::{Error, Result},
     exit,
     messenger::Messengers,
     next::Next,
-    side::shader::ShaderSide,
+    side::{Sides, shader::ShaderSide},
 };
 
 /// How long a wait goes on before it looks at the latch.
@@ -33,6 +34,8 @@ pub struct Scheduler {
     messengers: Arc<Messengers>,
     /// Shaders leave their faults and their output in memory, for the host to find.
     shaders: Option<Arc<ShaderSide>>,
+    /// If launches are checked.
+    checker: Option<Arc<Checker>>,
     pub drain: Drain,
     order: Mutex<Order>,
     lost: AtomicBool,
@@ -41,12 +44,13 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(next: Arc<Next>, messengers: Arc<Messengers>, shaders: Option<Arc<ShaderSide>>) -> Self {
+    pub fn new(next: Arc<Next>, messengers: Arc<Messengers>, sides: &Sides) -> Self {
         Self {
             drain: Drain::new(&next),
             next,
             messengers,
-            shaders,
+            shaders: sides.shader.clone(),
+            checker: sides.checking().cloned(),
             order: Mutex::default(),
             lost: AtomicBool::new(false),
             unreported_loss: Mutex::default(),
@@ -87,9 +91,27 @@ impl Scheduler {
         }
     }
 
+    /// Tells the checker of something that orders commands, if it is on.
+    #[inline]
+    pub fn tell_checker(&self, tell: impl FnOnce(&mut check::Order)) {
+        if let Some(checker) = &self.checker {
+            checker.note(tell);
+            checker.deliver(&self.messengers);
+        }
+    }
+
+    /// The same, if a wait of the host has given `result` because the work had ended.
+    pub fn after_wait(&self, result: Code, tell: impl FnOnce(&mut check::Order)) -> Code {
+        if matches!(result, Code::SUCCESS | Code::EVENT_SET) {
+            self.tell_checker(tell);
+        }
+        result
+    }
+
     /// What a call of the program's returns, given what the driver said.
     pub fn observe_loss(&self, result: Code) -> Code {
         self.poll_shaders();
+        self.checker.iter().for_each(|checker| checker.deliver(&self.messengers));
         if !self.is_lost() {
             return result;
         }
@@ -121,16 +143,18 @@ impl Scheduler {
         let using = self.drain.use_queues();
         let result = wait();
         drop(using);
-        self.observe_loss(result)
+        self.after_wait(self.observe_loss(result), check::Order::order_all)
     }
 
     pub fn add_timeline(&self, semaphore: vk::Semaphore) {
         self.order.lock().add_timeline(semaphore);
+        self.tell_checker(|order| order.add_timeline(semaphore));
     }
 
     /// Comes before the semaphore is destroyed.
     pub fn remove_semaphore(&self, semaphore: vk::Semaphore) {
         self.order.lock().remove(semaphore);
+        self.tell_checker(|order| order.remove_semaphore(semaphore));
     }
 
     pub fn remove_fence(&self, fence: vk::Fence) {
@@ -140,6 +164,8 @@ impl Scheduler {
     /// Waits until a signal may be exported as a sync fd, which has the rules of a wait.
     pub fn settle(&self, binary: Binary) {
         exit::resume();
+        // The checker will not see the wait for the descriptor.
+        self.tell_checker(check::Order::order_all);
         let relays = self.order.lock().take_binary(binary, self.counter());
         // After a loss the export is as good as it can be.
         let _ = self.wait_for_relays(&relays);

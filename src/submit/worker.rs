@@ -159,7 +159,10 @@ impl Task {
 
     fn perform(&self, work: &Work) -> Result<()> {
         match work {
-            Work::Kernels(run) => self.link.join()?.run(run),
+            Work::Kernels(run, labels) => self.link.join()?.run(run).map_err(|error| match labels.is_empty() {
+                true => error,
+                false => Error::new(error.code(), format_args!("{error}; inside `{}`", labels.join("` > `"))),
+            }),
             Work::QueryResults(staged) => {
                 // SAFETY: the piece before the cut has signalled, and the one after it waits for this relay.
                 unsafe { staged.add_parts() };

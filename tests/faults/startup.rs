@@ -11,6 +11,8 @@ use crate::rig::{self, Cells, Rig, expect_error};
 const OTHER: [u8; 16] = [7; 16];
 
 crate::tests! {
+    the_checker_offers_no_gpu: Machine::GPU,
+    the_checker_takes_softcuda_over_a_working_libcuda: Machine::CONTAINER,
     a_missing_library_leaves_a_working_vulkan: Machine::GPU.without_shaders(),
     a_library_that_is_no_cuda_driver_leaves_a_working_vulkan:
         Machine { missing: &["cu"], ..Machine::GPU }.without_shaders(),
@@ -173,4 +175,20 @@ fn a_libcuda_that_moves_host_memory_gives_way_to_softcuda() -> Result<()> {
 fn a_libcuda_that_moves_host_memory_is_no_route() -> Result<()> {
     fake::set("CUVEE_ROUTE", "cuda");
     expect_no_route(&rig::adapter()?, "address")
+}
+
+fn the_checker_offers_no_gpu() -> Result<()> {
+    fake::set("CUVEE_CHECK", "1");
+    let error = rig::adapter().err().context("a GPU is listed")?;
+    ensure!(cuvee_client::result_of(&error) == Some(vk::Result::ERROR_INITIALIZATION_FAILED), "{error:#}");
+    ensure!(rig::MESSAGES.take().iter().any(|message| message.text.contains("needs a CPU Vulkan device")));
+    Ok(())
+}
+
+fn the_checker_takes_softcuda_over_a_working_libcuda() -> Result<()> {
+    fake::set("CUVEE_CHECK", "1");
+    fake::set("CUVEE_ROUTE", "cuda");
+    let status = rig::adapter()?.layer_status()?.context("the layer is not loaded")?;
+    ensure!(status.route == Some(Route::Soft), "{status:?}");
+    Ok(())
 }

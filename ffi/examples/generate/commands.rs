@@ -107,7 +107,10 @@ fn hook(registry: &Registry, shapes: &mut Shapes, command: &Command) -> Result<S
         Kind::BeginPass => format!("hook::begin_pass(buffer, PassFlags::default(), {call});"),
         Kind::EndPass => format!("hook::end_pass(buffer, {call});"),
         Kind::Close(scope) => format!("hook::close(buffer, Scope::{scope}, {call});"),
-        Kind::Open(scope) => format!("hook::open(buffer, Scope::{scope}, {call}, {});", keep(shapes, command, &call)?),
+        Kind::Open(scope) => {
+            let (name, keep) = (policy::scope_name(command), keep(shapes, command, &call)?);
+            format!("hook::open(buffer, Scope::{scope}, {name}, {call}, {keep});")
+        }
         Kind::State => {
             let forget = |name: &&str| format!("hook::forget(buffer, Command::{});", id(name));
             let forgets: String = policy::invalidates(command).iter().map(forget).collect();

@@ -83,6 +83,15 @@ pub fn kind(command: &Command) -> Kind {
     }
 }
 
+/// What the program calls the scope that a command opens.
+pub fn scope_name(command: &Command) -> &'static str {
+    match command.name.as_str() {
+        "vkCmdBeginDebugUtilsLabelEXT" => "hook::label_name(p_label_info)",
+        "vkCmdDebugMarkerBeginEXT" => "hook::label_name(p_marker_info)",
+        _ => "None",
+    }
+}
+
 /// How a parameter or member says which state is set, as opposed to its value.
 pub enum Selector {
     /// Calls that differ in it never replace each other.

@@ -33,6 +33,7 @@ pub use self::{
 };
 use self::{graphs::Graphs, remap::Remaps, session::Session};
 use crate::{
+    check::Checker,
     driver::VulkanDriver,
     error::Result,
     messenger::Messengers,
@@ -45,6 +46,8 @@ pub struct CudaSide {
     pub device: Device,
     pub profile: CudaProfile,
     pub memories: Memories,
+    /// On softcuda.
+    pub checker: Option<Arc<Checker>>,
     next: Arc<Next>,
     driver: Arc<VulkanDriver>,
     /// Where the layer makes image handles on NVIDIA's library. softcuda's images need none.
@@ -61,12 +64,14 @@ impl CudaSide {
         messengers: &Arc<Messengers>,
         device: &Device,
         whole: &Profile,
+        hang_limit: Option<u32>,
     ) -> Option<Self> {
         let (profile, makes_handles) = (whole.cuda?, whole.image_handles == Some(Side::Cuda));
         Some(Self {
             device: device.clone(),
             profile,
             memories: Memories::new(next.clone(), driver.clone(), device.library.clone(), whole, profile),
+            checker: (profile.pairing == Pairing::Soft).then(|| Arc::new(Checker::new(hang_limit))),
             next: next.clone(),
             driver: driver.clone(),
             remaps: (makes_handles && profile.pairing == Pairing::SameGpu).then(|| Remaps::new(messengers.clone())),
@@ -84,7 +89,11 @@ impl CudaSide {
         let mut session = self.session.lock();
         match &*session {
             Some(started) => Ok(started.clone()),
-            None => Ok(session.insert(Arc::new(Session::start(&self.device, self.profile.pairing)?)).clone()),
+            None => {
+                let started = Session::start(&self.device, self.profile.pairing)?;
+                self.checker.iter().try_for_each(|checker| started.context.set_checker(checker))?;
+                Ok(session.insert(Arc::new(started)).clone())
+            }
         }
     }
 

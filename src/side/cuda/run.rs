@@ -51,6 +51,11 @@ impl Run {
         Self { launches, graphs, may_print, method, has_graph: AtomicBool::new(false) }
     }
 
+    /// For each launch, whether a barrier is right before it.
+    pub fn barriers(&self) -> impl Iterator<Item = bool> {
+        self.launches.iter().map(|launch| launch.after_barrier)
+    }
+
     /// About how many places of a stream's queue it will take.
     pub(super) fn queue_slots(&self) -> usize {
         if self.has_graph.load(Relaxed) { 1 + self.launches.len() / 16 } else { self.launches.len() }
@@ -116,11 +121,12 @@ impl Run {
         const SHOWN: usize = 4;
         let mut names = Vec::new();
         for kernel in self.launches.kernels() {
-            if !names.contains(&&*kernel.name) {
+            let name = cuvee_ptx::demangle(&kernel.name);
+            if !names.contains(&name) {
                 if names.len() == SHOWN {
                     return format!("`{}` and others", names.join("`, `"));
                 }
-                names.push(&kernel.name);
+                names.push(name);
             }
         }
         format!("`{}`", names.join("`, `"))

@@ -3,6 +3,7 @@
 use std::{
     ffi::CStr,
     marker::PhantomData,
+    mem::ManuallyDrop,
     ops::Deref,
     ptr,
     sync::{
@@ -12,6 +13,7 @@ use std::{
 };
 
 use cudarc::driver::sys::{CUctx_flags, CUctx_st};
+use cuvee_check::RemoteWatcher;
 use parking_lot::RwLock;
 
 use super::{
@@ -20,6 +22,7 @@ use super::{
     library::Account,
     table::{Raw, Result, Table, output},
 };
+use crate::check::Checker;
 
 pub struct Context {
     pub device: Device,
@@ -52,6 +55,18 @@ impl Context {
             unsafe { (soft.set_quiet)(raw) };
         }
         Ok(context)
+    }
+
+    /// Has softcuda ask for the program's names, and check its launches if the checker is on.
+    pub fn set_checker(&self, checker: &Arc<Checker>) -> Result {
+        let (watcher, seconds) = (ManuallyDrop::new(RemoteWatcher::new(checker.clone())), checker.hang_limit);
+        // SAFETY: the context is live, and the watcher is not used again if the call takes it.
+        let result = unsafe { self.device.library.api.cuveeSoftcudaWatch(self.raw.0, &*watcher, seconds.unwrap_or(0)) };
+        if result.is_err() {
+            drop(ManuallyDrop::into_inner(watcher));
+        }
+        // The first release lacks the call, and without the checker only its messages are the poorer for that.
+        if checker.is_on() { result } else { Ok(()) }
     }
 
     /// Makes the context current. The thread's own context comes back when the result is dropped.

@@ -128,6 +128,7 @@ api! {
     cuExternalMemoryGetMappedMipmappedArray(
         array: *mut CUmipmappedArray, memory: CUexternalMemory, shape: *const CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC
     );
+    cuveeSoftcudaWatch(context: CUcontext, watcher: *const cuvee_check::RemoteWatcher, hang_seconds: u32);
     cuveeSoftcudaMapArray(
         array: *mut CUmipmappedArray, shape: *const CUDA_ARRAY3D_DESCRIPTOR, levels: *const super::Placement,
         count: c_uint, swizzle: *const [u8; 4]

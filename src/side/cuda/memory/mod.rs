@@ -165,6 +165,11 @@ impl Memories {
         }
     }
 
+    /// The addresses of an allocation that kernels can reach.
+    pub fn addresses(&self, memory: vk::DeviceMemory) -> Option<std::ops::Range<u64>> {
+        self.state.lock().shared.get(&memory).map(|shared| shared.address..shared.address + shared.size)
+    }
+
     /// Imports every allocation, now and from now on.
     pub(super) fn share_with(&self, session: &Arc<Session>) -> Result<()> {
         let mut state = self.state.lock();
