@@ -2,6 +2,7 @@
 
 #![warn(clippy::print_stdout, clippy::print_stderr, reason = "they panic when they cannot write; see `output`")]
 
+mod check;
 mod commands;
 mod environment;
 mod files;

@@ -1,4 +1,4 @@
-//! `cuvee run`: becomes another program, with the layer in its environment.
+//! `cuvee run`: becomes another program, with the layer in its environment. With `--check` it stays to report.
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -7,6 +7,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
+use crate::check::CheckArgs;
 use crate::environment::{Environment, RouteArg};
 use crate::libraries::Libraries;
 
@@ -17,6 +18,8 @@ pub struct Args {
     /// Stand in for the Vulkan driver instead, for programs that turn layers off
     #[arg(long)]
     icd: bool,
+    #[command(flatten)]
+    check: CheckArgs,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -27,8 +30,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let libraries = Libraries::find()?;
     let environment = if args.icd { Environment::shim(&libraries) } else { Environment::layer_enabled(&libraries) }?;
 
-    // Replacing this process hands over the exit status, signals and the terminal exactly.
-    let error = environment.with_route(args.route).apply_to(Command::new(program).args(arguments)).exec();
+    let mut command = Command::new(program);
+    environment.with_route(args.route).apply_to(command.args(arguments));
+
+    let error = match args.check.prepare(&mut command)? {
+        Some(check) => match command.spawn() {
+            Ok(child) => return check.supervise(child),
+            Err(error) => error,
+        },
+        // Replacing this process hands over the exit status, signals and the terminal exactly.
+        None => command.exec(),
+    };
 
     // These are a shell's codes for a program that is missing, and for one that cannot be started.
     let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
