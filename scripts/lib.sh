@@ -53,6 +53,12 @@ from_conda_forge() {
 # Debian 12's Vulkan headers are older than the extension. These go in $tools/headers/include.
 need_headers() { provide headers from_conda_forge libvulkan-headers=1.4.341; }
 
+# A library with the names that NVIDIA's driver exports, and no code. This names it in $driver_stub.
+need_driver_stub() {
+  provide driver-stub from_conda_forge cuda-driver-dev_linux-64=13.0.96
+  export driver_stub=$tools/driver-stub/targets/x86_64-linux/lib/stubs/libcuda.so
+}
+
 # apt_install PACKAGE...: installs those that are missing, through sudo where that is needed.
 apt_install() {
   local package missing=() as_root=()
@@ -74,9 +80,11 @@ apt_install() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+target_folder() { cargo metadata --format-version 1 --no-deps | sed 's/.*"target_directory":"\([^"]*\)".*/\1/'; }
+
 # Builds the tool and the libraries, and names their folder in $release.
 build_release() {
   cargo build --release --workspace --locked
-  release=$(cargo metadata --format-version 1 --no-deps | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')/release
+  release=$(target_folder)/release
   export release
 }

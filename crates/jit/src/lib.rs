@@ -19,6 +19,7 @@ mod plan;
 mod runtime;
 mod variables;
 mod workers;
+mod workspace;
 
 pub use compile::{Options, Vectors};
 pub use cuvee_ptx::KernelInfo;
@@ -27,6 +28,7 @@ pub use image::{Format, Image, Images, Level, Number, Sampler, Shape, Source, Wr
 pub use memory::{MemoryMap, Owner};
 pub use module::{CompileError, Kernel, Module, Variable};
 pub use workers::{Launch, Workers};
+pub use workspace::GridWorkspace;
 
 /// The most threads in one block.
 pub const MAX_BLOCK_THREADS: u32 = 1024;

@@ -114,6 +114,11 @@ impl MemoryMap {
         self.read().find(address).map(|(start, entry)| (start, entry.size))
     }
 
+    /// What keeps the range that holds `address` alive, even after it is removed.
+    pub fn owner(&self, address: u64) -> Option<Owner> {
+        self.hold(address)?.owner
+    }
+
     /// Limits the bytes that kernels may hold from `malloc` at one time. The default is CUDA's, 8 MiB.
     pub fn set_heap_limit(&self, bytes: u64) {
         self.write().heap_limit = bytes;

@@ -28,6 +28,8 @@ pub struct Launch<'a> {
     /// At least [`parameter_bytes`](crate::KernelInfo::parameter_bytes) long.
     pub arguments: &'a [u8],
     pub memory: &'a MemoryMap,
+    /// It makes the launch cooperative: all of its blocks can be under way at once.
+    pub workspace: Option<&'a crate::GridWorkspace>,
     /// Takes the text of each `printf`, whole, on any thread.
     pub print: &'a (dyn Fn(&[u8]) + Sync),
 }
@@ -258,9 +260,14 @@ impl Pool {
         let mut spare = self.lock().spare_blocks.pop();
         // The blocks that are under way but poll, and since when none has started.
         let (mut resident, mut waiting_since) = (VecDeque::new(), None::<Instant>);
+        // The blocks of a cooperative launch are known to wait for each other. A thread takes its share without delay,
+        // and goes on to all the others if no thread comes for them.
+        let is_cooperative = job.run.launch.workspace.is_some();
+        let share = job.blocks.div_ceil(self.threads as u64) as usize;
+        let (at_once, at_most) = if is_cooperative { (share, usize::MAX) } else { (1, MAX_RESIDENT_BLOCKS) };
         loop {
             let impatient = waiting_since.is_some_and(|since| since.elapsed() > PATIENCE);
-            let has_room = resident.is_empty() || (impatient && resident.len() < MAX_RESIDENT_BLOCKS);
+            let has_room = resident.len() < at_once || (impatient && resident.len() < at_most);
             let mut started = None;
             if has_room && !exhausted {
                 waiting_since = None;
@@ -277,7 +284,7 @@ impl Pool {
                         *(if exhausted { &mut spare } else { &mut started }) = Some(block);
                     }
                     // Those under way may yet finish without it.
-                    Err(_) if !resident.is_empty() => {}
+                    Err(_) if !resident.is_empty() && !is_cooperative => {}
                     Err(error) => {
                         let detail = format!("the host has no memory for a block: {error}");
                         return Err(job.run.fault(FaultKind::InvalidLaunch, detail));

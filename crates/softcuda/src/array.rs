@@ -4,6 +4,7 @@ use cuvee_jit::{Format, Level, Number, Shape};
 
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
+use crate::log;
 
 /// The most texels along an axis, and the most layers.
 pub const MAX_EXTENT: u32 = 32_768;
@@ -58,7 +59,7 @@ pub fn format(code: u32, channels: u32) -> Result<Format> {
             (if code < 0xc6 { Number::Unorm } else { Number::Snorm }, 8 << (code / 3 % 2))
         }
         // Block-compressed and video formats.
-        0x91..=0xb5 => return Err(Error::NotSupported),
+        0x91..=0xb5 => return Err(log::unsupported(format_args!("the array format {code:#x}"))),
         _ => return Err(Error::InvalidValue),
     };
     require(matches!(channels, 1 | 2 | 4))?;
@@ -72,7 +73,7 @@ impl Array {
         let (Descriptor { size: [width, height, depth], flags, .. }, is_layered) =
             (descriptor, descriptor.is_layered());
         if flags & !(LAYERED | SURFACE | CUBEMAP | HINTS) != 0 {
-            return Err(Error::NotSupported);
+            return Err(log::unsupported(format_args!("an array with the flags {flags:#x}")));
         }
         require(width != 0 && descriptor.size.iter().all(|&size| size <= MAX_EXTENT as usize))?;
         let (shape, is_valid) = match (height, depth) {

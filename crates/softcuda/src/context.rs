@@ -62,13 +62,16 @@ impl Engine {
 
     /// Prints an error that the API has no room to explain.
     pub fn report(&self, message: &str) {
-        let wanted = match self.settings.verbosity {
+        if self.prints() {
+            settings::print("error", message);
+        }
+    }
+
+    pub fn prints(&self) -> bool {
+        match self.settings.verbosity {
             Verbosity::Never => false,
             Verbosity::UnlessQuiet => !self.quiet.load(Ordering::Relaxed),
             Verbosity::Always => true,
-        };
-        if wanted {
-            settings::print("error", message);
         }
     }
 
@@ -81,6 +84,8 @@ impl Engine {
 
 pub struct Context {
     pub handle: Handle,
+    /// Unlike the handle, it changes when the primary context is reset.
+    pub id: u64,
     pub flags: u32,
     pub engine: Arc<Engine>,
     pub default_stream: Arc<Stream>,
@@ -103,6 +108,7 @@ impl Context {
         };
         let context = Self {
             handle,
+            id: Handle::reserve().0 as u64,
             flags,
             engine: Arc::new(engine),
             default_stream: Arc::new(Stream::new(handle, 0)),
@@ -136,6 +142,11 @@ impl Context {
         let context = Self::of(current::get())?;
         context.engine.health()?;
         Ok(context)
+    }
+
+    /// Asks the current context and then every other, since with unified addressing an address names its context.
+    pub fn search<T>(mut ask: impl FnMut(Arc<Self>) -> Option<T>) -> Option<T> {
+        Self::of(current::get()).ok().and_then(&mut ask).or_else(|| Handle::all().into_iter().find_map(ask))
     }
 
     fn all_streams(&self) -> Vec<Arc<Stream>> {

@@ -18,20 +18,25 @@ pub const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 /// ask fails here too.
 pub const DEFAULT_SHARED_BYTES: u32 = 48 * 1024;
 pub const ALLOCATION_ALIGNMENT: usize = 512;
+pub const WARP_THREADS: u32 = 32;
+
+// A multiprocessor is a worker thread, among whose blocks it takes turns. It claims the room of a GPU's.
+pub const PROCESSOR_BLOCKS: u32 = 32;
+pub const PROCESSOR_THREADS: u32 = 2048;
+pub const PROCESSOR_SHARED_BYTES: u32 = MAX_SHARED_BYTES;
 
 /// The value of a `CUdevice_attribute`. A feature that is missing reads as 0.
 pub fn attribute(number: u32) -> Result<u32> {
     const LAST: u32 = 147;
     Ok(match number {
-        // The most threads in a block, and on a multiprocessor.
-        1 | 39 => MAX_BLOCK_THREADS,
+        1 => MAX_BLOCK_THREADS,
+        39 => PROCESSOR_THREADS,
         2..=4 => MAX_BLOCK[number as usize - 2],
         5..=7 => MAX_GRID[number as usize - 5],
         8 => DEFAULT_SHARED_BYTES,
         // Constant memory; registers in a block, and on a multiprocessor.
         9 | 12 | 82 => 65_536,
-        // The warp's size.
-        10 => 32,
+        10 => WARP_THREADS,
         // The largest pitch.
         11 => i32::MAX as u32,
         // A nominal clock rate, in kHz. Programs divide by it.
@@ -47,10 +52,12 @@ pub fn attribute(number: u32) -> Result<u32> {
         // The compute capability.
         75 => SM / 10,
         76 => SM % 10,
-        // Shared memory on a multiprocessor, and in a block that opts in.
-        81 | 97 => MAX_SHARED_BYTES,
-        // Blocks on a multiprocessor.
-        106 => 1,
+        81 => PROCESSOR_SHARED_BYTES,
+        // Shared memory in a block that opts in.
+        97 => MAX_SHARED_BYTES,
+        106 => PROCESSOR_BLOCKS,
+        // Cooperative launches; pools of device memory, of a NUMA node's and of the host's.
+        95 | 115 | 142 | 144 => 1,
         // Copies overlap kernels; integrated; maps host memory; concurrent kernels; copy engines; unified addressing.
         15 | 18 | 19 | 31 | 40 | 41 => 1,
         // Managed memory; host atomics; concurrent managed access; registered memory keeps its address; registration.

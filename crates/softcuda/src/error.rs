@@ -49,6 +49,8 @@ errors! {
     StackOverflow = 714, c"CUDA_ERROR_HARDWARE_STACK_ERROR", c"a kernel overflowed its stack";
     MisalignedAddress = 716, c"CUDA_ERROR_MISALIGNED_ADDRESS", c"a kernel used a misaligned address";
     LaunchFailed = 719, c"CUDA_ERROR_LAUNCH_FAILED", c"a kernel trapped, or waited for something that cannot happen";
+    CooperativeLaunchTooLarge = 720, c"CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE", c"the blocks cannot all run at once";
+    NotPermitted = 800, c"CUDA_ERROR_NOT_PERMITTED", c"the module belongs to a library, and is unloaded with it";
     NotSupported = 801, c"CUDA_ERROR_NOT_SUPPORTED", c"softcuda does not have this feature";
     Unknown = 999, c"CUDA_ERROR_UNKNOWN", c"softcuda has an internal error";
 }

@@ -8,8 +8,8 @@ use crate::context::Lane;
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
 use crate::launch::Launch;
-use crate::lock;
 use crate::stream::Mark;
+use crate::{lock, log};
 
 /// `None` is an empty node.
 pub type Step = Option<Arc<Launch>>;
@@ -57,7 +57,7 @@ impl Executable {
         let mut contexts = steps.iter().flatten().map(|launch| launch.function.context);
         let first = contexts.next();
         if contexts.any(|context| Some(context) != first) {
-            return Err(Error::NotSupported);
+            return Err(log::unsupported("cuGraphInstantiate for kernels of several contexts"));
         }
         Ok(Self { graph: handle, state: Mutex::new(State { steps: Arc::new(steps), last_run: None }) })
     }

@@ -12,7 +12,7 @@ use crate::lock;
 
 /// Any of `CUcontext`, `CUmodule`, `CUstream` and the rest.
 #[repr(transparent)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Handle(pub usize);
 
 struct Entry {
@@ -50,6 +50,13 @@ impl Handle {
     pub fn get<T: Any + Send + Sync>(self) -> Result<Arc<T>> {
         let object = lock(&TABLE).get(&self).map(|entry| entry.object.clone());
         object.and_then(|object| object.downcast().ok()).ok_or(Error::InvalidHandle)
+    }
+
+    /// Every live object of one type.
+    pub fn all<T: Any + Send + Sync>() -> Vec<Arc<T>> {
+        let table = lock(&TABLE);
+        let matching = table.values().filter(|entry| entry.object.is::<T>());
+        matching.filter_map(|entry| entry.object.clone().downcast().ok()).collect()
     }
 
     /// Ends this handle and all below it.

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use cuvee_jit::GridWorkspace;
+
 use crate::context::Engine;
 use crate::device::{MAX_BLOCK, MAX_GRID};
 use crate::error::{Error, Result, require};
+use crate::log;
 use crate::module::Function;
 
 unsafe extern "C" {
@@ -24,18 +27,40 @@ pub struct Launch {
     pub function: Arc<Function>,
     shape: Shape,
     arguments: Vec<u8>,
+    /// Only a cooperative launch has one.
+    workspace: Option<GridWorkspace>,
 }
 
 impl Launch {
     pub fn new(function: Arc<Function>, shape: Shape, arguments: Vec<u8>) -> Result<Self> {
         // Enumerating a module's functions gives handles even for those that cannot run.
-        function.check().map_err(|_| Error::NotSupported)?;
+        if let Err((_, reason)) = function.check() {
+            log::warn_once(&reason);
+            return Err(Error::NotSupported);
+        }
         let fits = |size: [u32; 3], most: [u32; 3]| size.iter().zip(most).all(|(size, most)| (1..=most).contains(size));
         require(fits(shape.grid, MAX_GRID) && fits(shape.block, MAX_BLOCK))?;
         require(shape.block.iter().product::<u32>() <= function.max_threads())?;
         require(function.kernel.info().bounds.required_block.is_none_or(|required| required == shape.block))?;
         require(shape.dynamic_shared_bytes <= function.max_dynamic_shared.load(Ordering::Relaxed))?;
-        Ok(Self { function, shape, arguments })
+        Ok(Self { function, shape, arguments, workspace: None })
+    }
+
+    /// Has all blocks run at once, for `grid.sync()`. As on a GPU, they must fit the multiprocessors.
+    pub fn cooperative(self, engine: &Engine) -> Result<Self> {
+        let Shape { grid, block, dynamic_shared_bytes } = self.shape;
+        let each = self.function.resident_blocks(block.iter().product(), dynamic_shared_bytes as usize);
+        let (blocks, processors) = (grid.into_iter().map(u64::from).product::<u64>(), engine.settings.threads);
+        if blocks > u64::from(each) * processors as u64 {
+            engine.report(&format!(
+                "a cooperative launch of `{}` has {blocks} blocks, but only {each} fit on each of the {processors} \
+                 multiprocessors; CUVEE_SOFT_THREADS sets their number",
+                self.function.kernel.info().name
+            ));
+            return Err(Error::CooperativeLaunchTooLarge);
+        }
+        let workspace = GridWorkspace::new(&engine.memory.map).ok_or(Error::HostMemoryAlreadyRegistered)?;
+        Ok(Self { workspace: Some(workspace), ..self })
     }
 
     pub fn run(&self, engine: &Engine) {
@@ -47,8 +72,9 @@ impl Launch {
             unsafe { libc::fwrite(text.as_ptr().cast(), 1, text.len(), stdout) };
         };
         let Shape { grid, block, dynamic_shared_bytes } = self.shape;
-        let (arguments, memory) = (&self.arguments, &engine.memory.map);
-        let launch = cuvee_jit::Launch { grid, block, dynamic_shared_bytes, arguments, memory, print: &print };
+        let (arguments, memory, workspace) = (&self.arguments, &engine.memory.map, self.workspace.as_ref());
+        let launch =
+            cuvee_jit::Launch { grid, block, dynamic_shared_bytes, arguments, memory, workspace, print: &print };
         let result = engine.checker.launch(engine, &self.function.kernel, &launch);
         if printed.into_inner() {
             // SAFETY: stdio locks its streams.

@@ -12,8 +12,12 @@ mod error;
 mod graph;
 mod handle;
 mod launch;
+mod library;
+mod link;
+mod log;
 mod memory;
 mod module;
+mod pool;
 mod settings;
 mod stream;
 #[path = "../../../src/unwind.rs"]

@@ -9,10 +9,15 @@ use cuvee_jit::MemoryMap;
 
 use crate::device::{self, ALLOCATION_ALIGNMENT};
 use crate::error::{Error, Result, require};
+use crate::handle::Handle;
 use crate::lock;
+use crate::pool::{Pool, Share};
 
 /// Unusable bytes after each allocation, so that a small overrun is a fault and not a write to the next one.
 const GAP_BYTES: usize = 256;
+/// On a GPU a large allocation starts a page. Taichi counts on that when it sizes the one that it carves pages from.
+const LARGE_BYTES: usize = 1 << 20;
+const PAGE_BYTES: usize = 4096;
 
 /// Which call made a range.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +34,8 @@ pub struct Memory {
     /// All that kernels may touch, which includes module variables and their own heap.
     pub map: MemoryMap,
     kinds: Mutex<BTreeMap<u64, Kind>>,
+    /// The allocations that came from a pool.
+    shares: Mutex<BTreeMap<u64, Share>>,
 }
 
 impl Memory {
@@ -44,6 +51,17 @@ impl Memory {
         }
         lock(&self.kinds).insert(address, kind);
         Ok(address)
+    }
+
+    pub fn allocate_from(&self, pool: &Arc<Pool>, size: usize) -> Result<u64> {
+        let (address, share) = pool.take(size as u64, || self.allocate(size, pool.kind))?;
+        lock(&self.shares).insert(address, share);
+        Ok(address)
+    }
+
+    /// The pool of the allocation that starts at `address`.
+    pub fn pool(&self, address: u64) -> Option<Handle> {
+        lock(&self.shares).get(&address).map(|share| share.pool.handle)
     }
 
     /// # Safety
@@ -64,9 +82,15 @@ impl Memory {
     }
 
     pub fn release(&self, address: u64) {
-        if lock(&self.kinds).remove(&address).is_some() {
+        if self.forget(address) {
             self.map.remove(address);
         }
+    }
+
+    /// The first half of a release: the range cannot be freed again, but stays in the map. Returns whether it was known.
+    pub fn forget(&self, address: u64) -> bool {
+        lock(&self.shares).remove(&address);
+        lock(&self.kinds).remove(&address).is_some()
     }
 
     /// Whether `address` is in a known range. If so, all `size` bytes must be.
@@ -94,7 +118,8 @@ impl Block {
         if size > device::memory_total() {
             return None;
         }
-        let layout = Layout::from_size_align(size + GAP_BYTES, ALLOCATION_ALIGNMENT).ok()?;
+        let alignment = if size >= LARGE_BYTES { PAGE_BYTES } else { ALLOCATION_ALIGNMENT };
+        let layout = Layout::from_size_align(size + GAP_BYTES, alignment).ok()?;
         // SAFETY: the layout is not empty.
         NonNull::new(unsafe { std::alloc::alloc(layout) }).map(|start| Self { start, layout })
     }

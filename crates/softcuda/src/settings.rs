@@ -28,13 +28,19 @@ pub enum Verbosity {
     Always,
 }
 
+impl Verbosity {
+    pub fn read() -> Self {
+        match variable("CUVEE_LOG").as_deref() {
+            Some("off") => Self::Never,
+            Some("debug" | "trace") => Self::Always,
+            _ => Self::UnlessQuiet,
+        }
+    }
+}
+
 impl Settings {
     pub fn read() -> Self {
-        let verbosity = match variable("CUVEE_LOG").as_deref() {
-            Some("off") => Verbosity::Never,
-            Some("debug" | "trace") => Verbosity::Always,
-            _ => Verbosity::UnlessQuiet,
-        };
+        let verbosity = Verbosity::read();
         let ignore = |name: &str, value: &str, expected: &str| {
             if verbosity != Verbosity::Never {
                 print("warning", &format!("{name}={value} is ignored: it must be {expected}"));

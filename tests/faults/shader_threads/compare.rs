@@ -52,6 +52,7 @@ impl Case {
             dynamic_shared_bytes: 0,
             arguments: &address.to_le_bytes(),
             memory: &memory,
+            workspace: None,
             print: &|_| (),
         };
         Workers::new(2).launch(&module.kernel("k").context("the module has no kernel `k`")?, &launch)?;

@@ -44,6 +44,8 @@ pub struct Arena {
     pub block_size: [u32; 3],
     pub grid_size: [u32; 3],
     pub grid_id: u64,
+    /// The low and the high half of its address, or 0 if the launch is not cooperative.
+    pub grid_workspace: [u32; 2],
     pub processor_id: u32,
     pub processor_count: u32,
     /// Static and dynamic together.

@@ -109,6 +109,7 @@ impl Block {
         (arena.block_size, arena.grid_size) = (launch.block, launch.grid);
         (arena.grid_id, arena.processor_count) = (run.grid_id, run.processors);
         arena.has_faulted = 0;
+        arena.grid_workspace = launch.workspace.map_or([0; 2], |it| [it.address as u32, (it.address >> 32) as u32]);
         let bytes = run.kernel.info().parameter_bytes as usize;
         arena.arguments.0[..bytes].copy_from_slice(&launch.arguments[..bytes]);
         arena.dynamic_shared_bytes = launch.dynamic_shared_bytes;

@@ -21,8 +21,9 @@ pub enum Cause {
 impl Caller<'_, '_> {
     pub(super) fn explain(&self, cause: Cause, value: u64) -> Failure {
         let illegal = |detail: String| (FaultKind::IllegalAddress, detail);
+        let syncs_grid = self.host.run.kernel.info().features.contains(cuvee_ptx::Features::COOPERATIVE_LAUNCH);
         match cause {
-            Cause::Trap if self.host.run.kernel.info().features.contains(cuvee_ptx::Features::COOPERATIVE_LAUNCH) => (
+            Cause::Trap if syncs_grid && self.host.run.launch.workspace.is_none() => (
                 FaultKind::Trap,
                 "the kernel executed `trap`, as `grid.sync()` does outside a cooperative launch".to_owned(),
             ),

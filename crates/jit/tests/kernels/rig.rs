@@ -52,6 +52,7 @@ impl Rig {
             dynamic_shared_bytes: 256,
             arguments: &address.to_le_bytes(),
             memory: &self.memory,
+            workspace: None,
             print: &|text| self.printed.lock().unwrap().push_str(&String::from_utf8_lossy(text)),
         };
         let (outcome, report) =

@@ -6,6 +6,7 @@ mod escapes;
 mod expression;
 mod initializer;
 mod lexer;
+mod link;
 mod parser;
 mod print;
 mod reach;
@@ -13,6 +14,7 @@ mod reach;
 use std::ops::Range;
 
 pub use initializer::{AddressElement, Initializer, SparseBytes};
+pub use link::link;
 pub use parser::parse;
 pub(crate) use reach::References;
 

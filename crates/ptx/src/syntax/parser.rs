@@ -32,7 +32,7 @@ impl<'a> Tokens<'a> {
         Ok(found)
     }
 
-    fn header(&mut self) -> Result<Module<'a>> {
+    pub(super) fn header(&mut self) -> Result<Module<'a>> {
         let start = self.position;
         if !self.eat_directive("version")? {
             return self.expected("`.version` at the start of a PTX module");
@@ -71,7 +71,7 @@ impl<'a> Tokens<'a> {
         Ok(names)
     }
 
-    fn item(&mut self, module: &mut Module<'a>) -> Result<()> {
+    pub(super) fn item(&mut self, module: &mut Module<'a>) -> Result<()> {
         if self.annotation()? || self.eat(";")? {
             return Ok(());
         }

@@ -4,14 +4,18 @@ use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
+use cuvee_jit::RECURSION_STACK_BYTES;
+
 use super::device::check;
+use super::exports::refuse;
 use super::{Out, Status, call, copy_text, offer, produce, put};
 use crate::context::{Context, current};
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
-use crate::lock;
+use crate::{lock, log};
 
 const KNOWN_FLAGS: u32 = 0xff;
+const LIMIT_STACK_SIZE: u32 = 0;
 const LIMIT_MALLOC_HEAP_SIZE: u32 = 2;
 /// The version of the context interface, which has not changed since CUDA 3.2.
 const API_VERSION: u32 = 3020;
@@ -60,13 +64,17 @@ extern "C" fn cuCtxCreate_v3(
     flags: u32,
     device: i32,
 ) -> Status {
-    if affinities == 0 { cuCtxCreate_v2(context, flags, device) } else { Error::NotSupported as Status }
+    if affinities == 0 { cuCtxCreate_v2(context, flags, device) } else { refuse("cuCtxCreate with execution affinity") }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxCreate_v4(context: Out<Handle>, params: Option<&CreateParams>, flags: u32, device: i32) -> Status {
     let plain = params.is_none_or(|params| params.affinity_count == 0 && params.graphics.is_null());
-    if plain { cuCtxCreate_v2(context, flags, device) } else { Error::NotSupported as Status }
+    if plain {
+        cuCtxCreate_v2(context, flags, device)
+    } else {
+        refuse("cuCtxCreate with execution affinity or a graphics client")
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -132,6 +140,11 @@ extern "C" fn cuCtxGetFlags(flags: Out<u32>) -> Status {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuCtxGetId(context: Handle, id: Out<u64>) -> Status {
+    produce(id, || Ok(Context::of(or_current(context))?.id))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuCtxGetApiVersion(context: Handle, version: Out<u32>) -> Status {
     produce(version, || Context::of(or_current(context)).map(|_| API_VERSION))
 }
@@ -154,20 +167,30 @@ extern "C" fn cuCtxSynchronize_v2(context: Handle) -> Status {
 extern "C" fn cuCtxSetLimit(limit: u32, value: usize) -> Status {
     call(|| {
         let context = Context::current()?;
-        if limit != LIMIT_MALLOC_HEAP_SIZE {
-            return Err(Error::UnsupportedLimit);
+        match limit {
+            // A driver may round a limit up, and every thread has this much beyond what its kernel is known to need.
+            LIMIT_STACK_SIZE if value <= RECURSION_STACK_BYTES as usize => {}
+            LIMIT_MALLOC_HEAP_SIZE => {
+                context.heap_limit.store(value, Ordering::Relaxed);
+                context.engine.memory.map.set_heap_limit(value as u64);
+            }
+            _ => return Err(unsupported_limit(&format!("cuCtxSetLimit of limit {limit} to {value}"))),
         }
-        context.heap_limit.store(value, Ordering::Relaxed);
-        context.engine.memory.map.set_heap_limit(value as u64);
         Ok(())
     })
+}
+
+fn unsupported_limit(call: &str) -> Error {
+    log::unsupported(call);
+    Error::UnsupportedLimit
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxGetLimit(value: Out<usize>, limit: u32) -> Status {
     produce(value, || match limit {
         LIMIT_MALLOC_HEAP_SIZE => Ok(Context::current()?.heap_limit.load(Ordering::Relaxed)),
-        _ => Err(Error::UnsupportedLimit),
+        LIMIT_STACK_SIZE => Context::current().map(|_| RECURSION_STACK_BYTES as usize),
+        _ => Err(unsupported_limit(&format!("cuCtxGetLimit of limit {limit}"))),
     })
 }
 
@@ -179,6 +202,17 @@ extern "C" fn cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) -
         offer(greatest, 0);
         Ok(())
     })
+}
+
+/// With no profiler attached, these two do nothing on a GPU either.
+#[unsafe(no_mangle)]
+extern "C" fn cuProfilerStart() -> Status {
+    call(|| Context::current().map(drop))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuProfilerStop() -> Status {
+    cuProfilerStart()
 }
 
 #[unsafe(no_mangle)]

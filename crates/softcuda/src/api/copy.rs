@@ -2,6 +2,8 @@
 
 use std::ptr::with_exposed_provenance_mut;
 
+use cuvee_jit::Owner;
+
 use super::{Status, call};
 use crate::array::Array;
 use crate::context::Lane;
@@ -119,6 +121,11 @@ impl Rows {
         require(self.address != 0 && (known || !self.on_device)).map(|()| known)
     }
 
+    /// Keeps an allocation alive, since `cuMemFreeAsync` on another stream does not wait for the work on this one.
+    fn owner(self, lane: &Lane) -> Option<Owner> {
+        lane.context.engine.memory.map.owner(self.address)
+    }
+
     fn row(self, index: usize) -> *mut u8 {
         with_exposed_provenance_mut((self.address + self.pitch * index as u64) as usize)
     }
@@ -133,10 +140,14 @@ unsafe fn copy_rows(to: Rows, from: Rows, width: usize, height: usize, stream: O
     if width == 0 || height == 0 {
         return Ok(());
     }
+    let owners = [to, from].map(|end| end.owner(&lane));
     let both_known = to.check(&lane, width, height)? & from.check(&lane, width, height)?;
-    // SAFETY: known memory was checked, and is released only after the streams have drained. Other memory is the
-    // caller's promise, and is copied before the call returns.
-    let work = move || (0..height).for_each(|row| unsafe { to.row(row).copy_from(from.row(row), width) });
+    let work = move || {
+        // SAFETY: known memory was checked. It is kept by its owner or, if it has none, released only after the streams
+        // have drained. Other memory is the caller's promise, and is copied before the call returns.
+        (0..height).for_each(|row| unsafe { to.row(row).copy_from(from.row(row), width) });
+        drop(owners);
+    };
     if both_known && stream.is_some() {
         lane.submit(move |_| work()).map(drop)
     } else {
@@ -181,9 +192,14 @@ fn fill<T: Copy + Send + 'static>(address: u64, value: T, count: usize, stream: 
             return Ok(());
         }
         require(address.is_multiple_of(size_of::<T>() as u64))?;
+        let owner = to.owner(&lane);
         to.check(&lane, count.saturating_mul(size_of::<T>()), 1)?;
-        // SAFETY: the range is aligned and known, and is released only after the streams have drained.
-        let work = move || (0..count).for_each(|index| unsafe { to.row(0).cast::<T>().add(index).write(value) });
+        let work = move || {
+            // SAFETY: the range is aligned and known. It is kept by its owner or, if it has none, released only after
+            // the streams have drained.
+            (0..count).for_each(|index| unsafe { to.row(0).cast::<T>().add(index).write(value) });
+            drop(owner);
+        };
         if stream.is_some() { lane.submit(move |_| work()).map(drop) } else { lane.synchronize().map(|()| work()) }
     })
 }

@@ -3,12 +3,13 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
+use super::exports::refuse;
 use super::{Out, Status, call, produce};
 use crate::context::{Context, Lane};
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
-use crate::lock;
 use crate::stream::{Event, Recording};
+use crate::{lock, log};
 
 const BLOCKING_SYNC: u32 = 1;
 const DISABLE_TIMING: u32 = 2;
@@ -18,7 +19,7 @@ const INTERPROCESS: u32 = 4;
 extern "C" fn cuEventCreate(event: Out<Handle>, flags: u32) -> Status {
     produce(event, || {
         if flags & INTERPROCESS != 0 {
-            return Err(Error::NotSupported);
+            return Err(log::unsupported("cuEventCreate for other processes"));
         }
         require(flags & !(BLOCKING_SYNC | DISABLE_TIMING) == 0)?;
         let context = Context::current()?.handle;
@@ -51,7 +52,7 @@ extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuEventRecordWithFlags(event: Handle, stream: Handle, flags: u32) -> Status {
-    if flags == 0 { cuEventRecord(event, stream) } else { Error::NotSupported as Status }
+    if flags == 0 { cuEventRecord(event, stream) } else { refuse("cuEventRecordWithFlags with flags") }
 }
 
 /// The event's last recording, once that is reached.

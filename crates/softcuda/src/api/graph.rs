@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use super::launch::{self, List};
 use super::{Out, Status, call, produce, slice};
-use crate::context::Lane;
+use crate::context::{Lane, current};
 use crate::error::{Error, Result, require};
 use crate::graph::{Executable, Graph, Node};
 use crate::handle::Handle;
 use crate::launch::{Launch, Shape};
+use crate::log;
 
-/// The start of `CUDA_KERNEL_NODE_PARAMS`. The fields after these matter only for kernels from `cuLibraryGetKernel`.
+/// `CUDA_KERNEL_NODE_PARAMS_v1`.
 #[repr(C)]
+#[derive(Clone, Copy)]
 struct KernelNode {
     function: Handle,
     shape: Shape,
@@ -19,12 +21,27 @@ struct KernelNode {
     extra: List,
 }
 
+/// `CUDA_KERNEL_NODE_PARAMS_v2`. With no function, it may name a library's kernel and the context for that.
+#[repr(C)]
+struct KernelNodeV2 {
+    start: KernelNode,
+    kernel: Handle,
+    context: Handle,
+}
+
+fn upgrade(node: Option<&KernelNode>) -> Option<KernelNodeV2> {
+    node.map(|&start| KernelNodeV2 { start, kernel: Handle::NULL, context: Handle::NULL })
+}
+
 /// # Safety
 /// The node's arguments are as `cuLaunchKernel` demands.
-unsafe fn read(node: Option<&KernelNode>) -> Result<Launch> {
-    let node = node.ok_or(Error::InvalidValue)?;
+unsafe fn read(node: Option<&KernelNodeV2>) -> Result<Launch> {
+    let &KernelNodeV2 { start, kernel, context } = node.ok_or(Error::InvalidValue)?;
+    let (function, context) =
+        if start.function == Handle::NULL { (kernel, context) } else { (start.function, Handle::NULL) };
+    let context = if context == Handle::NULL { current::get() } else { context };
     // SAFETY: the caller's promise.
-    unsafe { launch::read(node.function, node.shape, node.params, node.extra) }
+    unsafe { launch::read(function, context, start.shape, start.params, start.extra) }
 }
 
 /// The graph functions call a bad handle an invalid value.
@@ -59,14 +76,14 @@ unsafe extern "C" fn cuGraphAddKernelNode_v2(
     graph: Handle,
     after: *const Handle,
     count: usize,
-    params: Option<&KernelNode>,
+    params: Option<&KernelNodeV2>,
 ) -> Status {
     // SAFETY: the caller gives `count` nodes, and the kernel's arguments.
     produce(node, || unsafe { Graph::add(graph, slice(after, count)?, Some(Arc::new(read(params)?))) })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuGraphKernelNodeSetParams_v2(node: Handle, params: Option<&KernelNode>) -> Status {
+unsafe extern "C" fn cuGraphKernelNodeSetParams_v2(node: Handle, params: Option<&KernelNodeV2>) -> Status {
     call(|| {
         let node = as_value(node.get::<Node>())?;
         // SAFETY: the caller gives the kernel's arguments.
@@ -79,7 +96,7 @@ extern "C" fn cuGraphInstantiateWithFlags(executable: Out<Handle>, graph: Handle
     const DEVICE_LAUNCH: u64 = 4;
     produce(executable, || {
         if flags & DEVICE_LAUNCH != 0 {
-            return Err(Error::NotSupported);
+            return Err(log::unsupported("cuGraphInstantiate for launches from the device"));
         }
         Ok(Handle::new(Arc::new(Executable::new(graph)?), Handle::NULL))
     })
@@ -89,7 +106,7 @@ extern "C" fn cuGraphInstantiateWithFlags(executable: Out<Handle>, graph: Handle
 unsafe extern "C" fn cuGraphExecKernelNodeSetParams_v2(
     executable: Handle,
     node: Handle,
-    params: Option<&KernelNode>,
+    params: Option<&KernelNodeV2>,
 ) -> Status {
     // SAFETY: the caller gives the kernel's arguments.
     call(|| as_value(executable.get::<Executable>())?.set_launch(&*as_value(node.get())?, unsafe { read(params) }?))
@@ -109,4 +126,38 @@ extern "C" fn cuGraphLaunch(executable: Handle, stream: Handle) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphExecDestroy(executable: Handle) -> Status {
     call(|| as_value(executable.remove::<Executable>()).map(drop))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuGraphAddKernelNode(
+    node: Out<Handle>,
+    graph: Handle,
+    after: *const Handle,
+    count: usize,
+    params: Option<&KernelNode>,
+) -> Status {
+    // SAFETY: the caller gives `count` nodes, and the kernel's arguments.
+    unsafe { cuGraphAddKernelNode_v2(node, graph, after, count, upgrade(params).as_ref()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuGraphKernelNodeSetParams(node: Handle, params: Option<&KernelNode>) -> Status {
+    // SAFETY: the caller gives the kernel's arguments.
+    unsafe { cuGraphKernelNodeSetParams_v2(node, upgrade(params).as_ref()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuGraphExecKernelNodeSetParams(
+    executable: Handle,
+    node: Handle,
+    params: Option<&KernelNode>,
+) -> Status {
+    // SAFETY: the caller gives the kernel's arguments.
+    unsafe { cuGraphExecKernelNodeSetParams_v2(executable, node, upgrade(params).as_ref()) }
+}
+
+/// CUDA 11's form. No error here is one node's, so its further arguments, for that node and a log, stay as they are.
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphInstantiate_v2(executable: Out<Handle>, graph: Handle) -> Status {
+    cuGraphInstantiateWithFlags(executable, graph, 0)
 }

@@ -9,7 +9,7 @@ use crate::context::Lane;
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
 use crate::launch::{Launch, Shape};
-use crate::module::Function;
+use crate::{library, log};
 
 /// `kernelParams` or `extra`.
 pub(super) type List = *const *const c_void;
@@ -36,12 +36,18 @@ struct Attribute {
     value: [u64; 8],
 }
 
-/// Checks a launch and copies its arguments.
+/// Checks a launch and copies its arguments. A library's kernel is taken in `context`.
 ///
 /// # Safety
 /// `params` and `extra` are as `cuLaunchKernel` demands.
-pub(super) unsafe fn read(function: Handle, shape: Shape, params: List, extra: List) -> Result<Launch> {
-    let function = function.get::<Function>()?;
+pub(super) unsafe fn read(
+    function: Handle,
+    context: Handle,
+    shape: Shape,
+    params: List,
+    extra: List,
+) -> Result<Launch> {
+    let function = library::resolve(function, context)?;
     let info = function.kernel.info();
     require(params.is_null() || extra.is_null())?;
     // SAFETY: the caller's promise.
@@ -87,11 +93,22 @@ unsafe fn read_buffer(info: &KernelInfo, mut extra: List) -> Result<Vec<u8>> {
     Ok(unsafe { slice(buffer, info.parameter_bytes as usize) }?.to_vec())
 }
 
-fn submit(launch: Launch, stream: Handle) -> Result {
+/// # Safety
+/// `params` and `extra` are as `cuLaunchKernel` demands.
+unsafe fn submit(
+    function: Handle,
+    shape: Shape,
+    stream: Handle,
+    [params, extra]: [List; 2],
+    is_cooperative: bool,
+) -> Result {
     let lane = Lane::of(stream)?;
+    // SAFETY: the caller's promise.
+    let launch = unsafe { read(function, lane.context.handle, shape, params, extra) }?;
     if lane.context.handle != launch.function.context {
         return Err(Error::InvalidHandle);
     }
+    let launch = if is_cooperative { launch.cooperative(&lane.context.engine)? } else { launch };
     lane.submit(move |engine| launch.run(engine)).map(drop)
 }
 
@@ -111,21 +128,46 @@ unsafe extern "C" fn cuLaunchKernel(
 ) -> Status {
     let shape = Shape { grid: [grid_x, grid_y, grid_z], block: [block_x, block_y, block_z], dynamic_shared_bytes };
     // SAFETY: the caller gives the kernel's arguments in one of the two forms.
-    call(|| submit(unsafe { read(function, shape, params, extra) }?, stream))
+    call(|| unsafe { submit(function, shape, stream, [params, extra], false) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuLaunchCooperativeKernel(
+    function: Handle,
+    grid_x: u32,
+    grid_y: u32,
+    grid_z: u32,
+    block_x: u32,
+    block_y: u32,
+    block_z: u32,
+    dynamic_shared_bytes: u32,
+    stream: Handle,
+    params: List,
+) -> Status {
+    let shape = Shape { grid: [grid_x, grid_y, grid_z], block: [block_x, block_y, block_z], dynamic_shared_bytes };
+    // SAFETY: the caller gives a pointer to each of the kernel's arguments.
+    call(|| unsafe { submit(function, shape, stream, [params, std::ptr::null()], true) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuLaunchKernelEx(config: Option<&Config>, function: Handle, params: List, extra: List) -> Status {
-    /// Ignore, the access policy window, the synchronisation policy, early start and priority. None changes a result.
-    const HINTS: [u32; 5] = [0, 1, 3, 6, 8];
+    /// Ignore, the access policy window, the synchronisation policy, early start, priority, the two for memory domains,
+    /// and the share of the cache. None changes a result.
+    const HINTS: [u32; 8] = [0, 1, 3, 6, 8, 9, 10, 14];
+    const COOPERATIVE: u32 = 2;
     call(|| {
         let config = config.ok_or(Error::InvalidValue)?;
         // SAFETY: the caller gives that many attributes.
         let attributes = unsafe { slice(config.attributes, config.attribute_count as usize) }?;
-        if !attributes.iter().all(|attribute| HINTS.contains(&attribute.id)) {
-            return Err(Error::NotSupported);
+        let mut is_cooperative = false;
+        for Attribute { id, value } in attributes.iter().filter(|attribute| !HINTS.contains(&attribute.id)) {
+            if *id != COOPERATIVE {
+                return Err(log::unsupported(format_args!("cuLaunchKernelEx with attribute {id}")));
+            }
+            // The value is an `int`.
+            is_cooperative = value[0] as u32 != 0;
         }
         // SAFETY: the caller gives the kernel's arguments in one of the two forms.
-        submit(unsafe { read(function, config.shape, params, extra) }?, config.stream)
+        unsafe { submit(function, config.shape, config.stream, [params, extra], is_cooperative) }
     })
 }

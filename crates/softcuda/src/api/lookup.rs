@@ -3,6 +3,7 @@
 use std::ffi::{CString, c_char, c_void};
 use std::mem::MaybeUninit;
 
+use super::generated::VERSIONS;
 use super::{Out, Status, c_str, call_any_time, offer, put};
 use crate::device::DRIVER_VERSION;
 use crate::error::{Error, require};
@@ -10,25 +11,9 @@ use crate::error::{Error, require};
 const FOUND: u32 = 0;
 const NO_SUCH_SYMBOL: u32 = 1;
 
-/// The functions whose arguments changed after CUDA 11.3 brought this call, with the toolkit that changed them.
-/// Any other name means its `_v2`, if there is one.
-const CHANGES: [(&str, i32, &str); 7] = [
-    ("cuCtxCreate", 12_050, "_v4"),
-    ("cuCtxCreate", 11_040, "_v3"),
-    ("cuCtxCreate", 0, "_v2"),
-    ("cuCtxGetDevice", 13_000, "_v2"),
-    ("cuCtxSynchronize", 13_000, "_v2"),
-    ("cuGetProcAddress", 12_000, "_v2"),
-    ("cuStreamGetCtx", 12_050, "_v2"),
-];
-
 fn find(name: &str, toolkit: i32) -> Option<*mut c_void> {
-    let mut changes = CHANGES.iter().filter(|change| change.0 == name).peekable();
-    if changes.peek().is_some() {
-        let suffix = changes.find(|change| change.1 <= toolkit).map_or("", |change| change.2);
-        return exported(&format!("{name}{suffix}"));
-    }
-    ["_v2", "", "_v3"].into_iter().find_map(|suffix| exported(&format!("{name}{suffix}")))
+    let Some((_, versions)) = VERSIONS.iter().find(|(plain, _)| *plain == name) else { return exported(name) };
+    exported(versions.iter().rfind(|(since, _)| *since <= toolkit).or(versions.first())?.1)
 }
 
 /// Asks the dynamic linker, so that no second list of the exports has to be kept.

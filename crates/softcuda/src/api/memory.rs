@@ -1,11 +1,13 @@
 //! Allocating, registering and asking about memory.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use super::{Out, Status, call, offer, produce, put};
 use crate::context::{Context, current};
 use crate::device::{self, ALLOCATION_ALIGNMENT};
 use crate::error::{Error, Result, require};
+use crate::log;
 use crate::memory::Kind;
 
 /// Portable, mapped and write-combined. All three describe what host memory is here anyway.
@@ -18,11 +20,24 @@ fn allocate(size: usize, kind: Kind) -> Result<u64> {
 }
 
 /// Waits for the context's work, as NVIDIA's driver does, since that may still use the range. It works after a fault.
-fn release(address: u64, kinds: &[Kind], otherwise: Error) -> Result {
-    let context = Context::of(current::get())?;
-    context.engine.memory.kind(address).filter(|kind| kinds.contains(kind)).ok_or(otherwise)?;
+fn release(context: &Context, address: u64) {
     context.drain();
     context.engine.memory.release(address);
+}
+
+/// It needs no current context, and numba frees with none when it closes a device.
+fn free(address: u64, kinds: &[Kind]) -> Result {
+    if address == 0 {
+        return Ok(());
+    }
+    let made_it = |context: &Arc<Context>| {
+        let memory = &context.engine.memory;
+        // `cuMemFree` takes back whatever came from a pool, host memory too.
+        let kind = if memory.pool(address).is_some() { Some(Kind::Device) } else { memory.kind(address) };
+        kind.is_some_and(|kind| kinds.contains(&kind))
+    };
+    let context = Context::search(|context| Some(context).filter(made_it)).ok_or(Error::InvalidValue)?;
+    release(&context, address);
     Ok(())
 }
 
@@ -64,7 +79,7 @@ extern "C" fn cuMemAllocPitch_v2(
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFree_v2(address: u64) -> Status {
-    call(|| if address == 0 { Ok(()) } else { release(address, &[Kind::Device, Kind::Managed], Error::InvalidValue) })
+    call(|| free(address, &[Kind::Device, Kind::Managed]))
 }
 
 #[unsafe(no_mangle)]
@@ -82,7 +97,7 @@ extern "C" fn cuMemHostAlloc(address: Out<usize>, size: usize, flags: u32) -> St
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFreeHost(address: usize) -> Status {
-    call(|| if address == 0 { Ok(()) } else { release(address as u64, &[Kind::Pinned], Error::InvalidValue) })
+    call(|| free(address as u64, &[Kind::Pinned]))
 }
 
 #[unsafe(no_mangle)]
@@ -90,7 +105,7 @@ unsafe extern "C" fn cuMemHostRegister_v2(start: *mut c_void, size: usize, flags
     call(|| {
         // Kernels may write to any range, so read-only and I/O memory cannot be taken.
         if flags & !REGISTER_FLAGS != 0 {
-            return Err(Error::NotSupported);
+            return Err(log::unsupported("cuMemHostRegister for read-only or I/O memory"));
         }
         // SAFETY: the caller keeps the range alive until it is unregistered, which waits for the context's work.
         unsafe { Context::current()?.engine.memory.register(start.expose_provenance() as u64, size as u64) }
@@ -99,7 +114,15 @@ unsafe extern "C" fn cuMemHostRegister_v2(start: *mut c_void, size: usize, flags
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemHostUnregister(address: usize) -> Status {
-    call(|| release(address as u64, &[Kind::Registered], Error::HostMemoryNotRegistered))
+    call(|| {
+        // Several contexts may each have registered the range.
+        let (context, address) = (Context::of(current::get())?, address as u64);
+        if context.engine.memory.kind(address) != Some(Kind::Registered) {
+            return Err(Error::HostMemoryNotRegistered);
+        }
+        release(&context, address);
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -116,39 +139,6 @@ extern "C" fn cuMemGetAddressRange_v2(base: Out<u64>, size: Out<usize>, address:
         let (start, length) = Context::current()?.engine.memory.map.find(address).ok_or(Error::NotFound)?;
         offer(base, start);
         offer(size, length as usize);
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuPointerGetAttribute(data: *mut c_void, attribute: u32, address: u64) -> Status {
-    const CONTEXT: u32 = 1;
-    const MEMORY_TYPE: u32 = 2;
-    const DEVICE_POINTER: u32 = 3;
-    const HOST_POINTER: u32 = 4;
-    const IS_MANAGED: u32 = 8;
-    const DEVICE_ORDINAL: u32 = 9;
-    const RANGE_START: u32 = 11;
-    const RANGE_SIZE: u32 = 12;
-    call(|| {
-        require(!data.is_null())?;
-        let context = Context::current()?;
-        let (start, size) = context.engine.memory.map.find(address).ok_or(Error::InvalidValue)?;
-        let kind = context.engine.memory.kind(start).unwrap_or(Kind::Device);
-        let bytes: &[u8] = match attribute {
-            CONTEXT => &context.handle.0.to_ne_bytes(),
-            MEMORY_TYPE if matches!(kind, Kind::Pinned | Kind::Registered) => &super::copy::HOST.to_ne_bytes(),
-            MEMORY_TYPE => &super::copy::DEVICE.to_ne_bytes(),
-            HOST_POINTER if kind == Kind::Device => return Err(Error::InvalidValue),
-            DEVICE_POINTER | HOST_POINTER => &address.to_ne_bytes(),
-            IS_MANAGED => &u32::from(kind == Kind::Managed).to_ne_bytes(),
-            DEVICE_ORDINAL => &0_u32.to_ne_bytes(),
-            RANGE_START => &start.to_ne_bytes(),
-            RANGE_SIZE => &size.to_ne_bytes(),
-            _ => return Err(Error::NotSupported),
-        };
-        // SAFETY: the caller gives room for the attribute's type.
-        unsafe { data.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
     })
 }

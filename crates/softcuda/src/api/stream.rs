@@ -1,6 +1,9 @@
 //! Streams, and the host functions that run on them.
 
-use super::{Out, Status, call, produce};
+use std::cell::Cell;
+use std::sync::Arc;
+
+use super::{Out, Status, call, offer, produce};
 use crate::context::{Context, Lane};
 use crate::error::{Error, require};
 use crate::handle::Handle;
@@ -71,10 +74,59 @@ extern "C" fn cuStreamGetCtx(stream: Handle, context: Out<Handle>) -> Status {
     produce(context, || Ok(Lane::of(stream)?.context.handle))
 }
 
+/// No context is a green one.
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamGetCtx_v2(stream: Handle, context: Out<Handle>, green_context: Out<Handle>) -> Status {
+    offer(green_context, Handle::NULL);
+    cuStreamGetCtx(stream, context)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamGetDevice(stream: Handle, device: Out<i32>) -> Status {
+    produce(device, || Lane::of(stream).map(|_| 0))
+}
+
+/// A default stream has no handle of its own, and takes its context's ID.
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamGetId(stream: Handle, id: Out<u64>) -> Status {
+    produce(id, || {
+        let lane = Lane::of(stream)?;
+        Ok(if Arc::ptr_eq(&lane.stream, &lane.context.default_stream) { lane.context.id } else { stream.0 as u64 })
+    })
+}
+
 /// No stream is, since capture is not supported.
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamIsCapturing(stream: Handle, status: Out<u32>) -> Status {
     produce(status, || Lane::of(stream).map(|_| 0))
+}
+
+/// The further results of these three are filled in only during a capture.
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamGetCaptureInfo(stream: Handle, status: Out<u32>) -> Status {
+    cuStreamIsCapturing(stream, status)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamGetCaptureInfo_v2(stream: Handle, status: Out<u32>) -> Status {
+    cuStreamIsCapturing(stream, status)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamGetCaptureInfo_v3(stream: Handle, status: Out<u32>) -> Status {
+    cuStreamIsCapturing(stream, status)
+}
+
+/// The mode says which calls a capture forbids, so it is only kept.
+#[unsafe(no_mangle)]
+extern "C" fn cuThreadExchangeStreamCaptureMode(mode: Option<&mut u32>) -> Status {
+    const RELAXED: u32 = 2;
+    thread_local!(static MODE: Cell<u32> = const { Cell::new(0) });
+    call(|| {
+        let mode = mode.filter(|mode| **mode <= RELAXED).ok_or(Error::InvalidValue)?;
+        *mode = MODE.replace(*mode);
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]

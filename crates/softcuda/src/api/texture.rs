@@ -90,7 +90,8 @@ impl View {
         // says, NVIDIA's driver refuses a view with no format.
         let (types, index) =
             ([0x01, 0x08, 0x02, 0x09, 0x03, 0x0a, 0x10, 0x20], self.format.checked_sub(1).ok_or(Error::InvalidValue)?);
-        let format = array::format(*types.get(index as usize / 3).ok_or(Error::NotSupported)?, 1 << (index % 3))?;
+        let unsupported = || crate::log::unsupported("cuTexObjectCreate with a block-compressed view");
+        let format = array::format(*types.get(index as usize / 3).ok_or_else(unsupported)?, 1 << (index % 3))?;
         require(format.bytes() == image.format.bytes())?;
         // A borrowed array's swizzle stays, if it still has the same channels.
         let has_same_channels = format.channel_bits() == image.format.channel_bits();

@@ -7,15 +7,20 @@
 #![allow(clippy::undocumented_unsafe_blocks)]
 
 mod checker;
+mod cooperative;
 mod cub;
+mod exports;
 mod faults;
 mod graphs;
 mod images;
 mod instructions;
+mod libraries;
 mod limits;
+mod linking;
 mod matrices;
 mod memory;
 mod modules;
+mod pools;
 mod process;
 mod producers;
 mod streams;
@@ -103,15 +108,20 @@ impl Deref for Rig {
 
 /// Whether this process runs the calling test and no other. If not, it has one run it that does, with these settings.
 fn is_alone(settings: &[(&str, &str)]) -> bool {
+    log_when_alone(settings).is_none()
+}
+
+/// Likewise. It is `None` in the process that runs the test alone, and what that one has logged in the other.
+fn log_when_alone(settings: &[(&str, &str)]) -> Option<String> {
     if std::env::var_os("ALONE").is_some() {
-        return true;
+        return None;
     }
     let (mut again, thread) = (std::process::Command::new(std::env::current_exe().unwrap()), std::thread::current());
     again.args([thread.name().unwrap(), "--exact", "--include-ignored"]).env("ALONE", "1");
     let output = again.envs(settings.iter().copied()).output().unwrap();
     let [report, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success() && report.contains(" 1 passed"), "{}\n{report}{errors}", output.status);
-    false
+    Some(errors)
 }
 
 /// One thread, on this stream.

@@ -30,6 +30,10 @@ fn a_two_dimensional_copy_follows_both_pitches() -> Outcome {
 
 #[test]
 fn bad_sizes_and_addresses_are_refused() -> Outcome {
+    // Another test could get the freed address, and the second free would then take its memory.
+    if !is_alone(&[]) {
+        return Ok(());
+    }
     let rig = Rig::soft(KERNELS);
     let (buffer, mut address) = (rig.upload(&[0_u8; 16])?, 0_u64);
     assert_eq!(rig.write(buffer + 1, &[0_u8; 16]), INVALID_VALUE);

@@ -1,10 +1,10 @@
 //! Loading modules, and launching their kernels.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 
 use crate::*;
 
-fn fixture(name: &str) -> Vec<u8> {
+pub fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/../binary/tests/modules/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
@@ -142,28 +142,5 @@ fn stale_and_mistyped_handles_are_refused() -> Outcome {
     rig.unload(rig.module)?;
     assert_eq!(rig.unload(rig.module), invalid);
     assert_eq!(unsafe { rig.launch(kernel, single(0), &[]) }, invalid);
-    Ok(())
-}
-
-#[test]
-fn functions_are_found_by_plain_name_and_toolkit_version() -> Outcome {
-    let driver = Rig::soft(KERNELS).driver;
-    let find = |name: &CStr, toolkit: i32| {
-        let (mut function, mut status) = (1_usize, 9_u32);
-        unsafe { cu!(driver, cuGetProcAddress_v2(name.as_ptr(), &raw mut function, toolkit, 0_u64, &raw mut status)) }
-            .unwrap();
-        (function, status)
-    };
-    let exported = |name| (unsafe { driver.symbol::<usize>(name) }, 0);
-    assert_eq!(find(c"cuMemAlloc", 12_000), exported("cuMemAlloc_v2"));
-    assert_eq!(find(c"cuCtxCreate", 3020), exported("cuCtxCreate_v2"));
-    assert_eq!(find(c"cuCtxCreate", 13_000), exported("cuCtxCreate_v4"));
-    assert_eq!(find(c"cuCtxSynchronize", 12_000), exported("cuCtxSynchronize"));
-    assert_eq!([c"cuNothing", c"cuserid", c"malloc"].map(|name| find(name, 13_000)), [(0, 1); 3]);
-
-    let (mut name, mut link) = (std::ptr::null::<c_char>(), 0_usize);
-    let missing = unsafe { cu!(driver, cuLinkCreate_v2(0_u32, 0_usize, 0_usize, &raw mut link)) }.unwrap_err();
-    unsafe { cu!(driver, cuGetErrorName(missing.0, &raw mut name)) }?;
-    assert_eq!(unsafe { CStr::from_ptr(name) }, c"CUDA_ERROR_NOT_SUPPORTED");
     Ok(())
 }

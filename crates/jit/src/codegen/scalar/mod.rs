@@ -194,8 +194,7 @@ impl Emitter<'_> {
             Special::DynamicSharedBytes => offset_of!(Arena, dynamic_shared_bytes),
             Special::TotalSharedBytes => offset_of!(Arena, shared_bytes),
             Special::GridId => return self.uniform(I64, offset_of!(Arena, grid_id)),
-            // No launch is cooperative.
-            Special::GridWorkspace { .. } => return self.constant(I32, 0),
+            Special::GridWorkspace { high } => axis(offset_of!(Arena, grid_workspace), high.into()),
             Special::ThreadId(index) => {
                 return self.load_own(
                     I32,
