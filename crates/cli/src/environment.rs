@@ -77,6 +77,13 @@ impl Environment {
         self
     }
 
+    /// Puts `item` before the user's own in a colon-separated list.
+    pub fn with_first(mut self, name: &'static str, item: &OsStr) -> Self {
+        let lists = [item.to_owned(), inherited(name)];
+        self.0.push((name, if lists[1].is_empty() { item.to_owned() } else { lists.join(":".as_ref()) }));
+        self
+    }
+
     pub fn apply_to(self, command: &mut Command) -> &mut Command {
         command.envs(self.0)
     }

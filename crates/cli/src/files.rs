@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::env;
 use std::fs::{self, DirBuilder, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -64,6 +64,21 @@ fn write_new(path: &Path, contents: &[u8], mode: u32, owner: Option<&Metadata>) 
     Ok(file.sync_all()?)
 }
 
+/// Like `replace`, for a symbolic link.
+pub fn link(path: &Path, target: &Path) -> Result<()> {
+    let write = || -> Result<()> {
+        if fs::read_link(path).is_ok_and(|old| old == target) {
+            return Ok(());
+        }
+        let folder = path.parent().context("it has no folder")?;
+        fs::create_dir_all(folder)?;
+        let (_lock, new) = (lock(folder)?, folder.join(UNFINISHED));
+        if_present(fs::remove_file(&new), &new)?;
+        Ok(symlink(target, &new).and_then(|()| fs::rename(&new, path))?)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
 /// Removes what an interrupted `replace` has left beside `path`.
 pub fn clear_unfinished(path: &Path) -> Result<()> {
     let unfinished = path.with_file_name(UNFINISHED);
@@ -112,11 +127,16 @@ pub fn base_directory(variable: &str, default: &str) -> Option<PathBuf> {
 pub fn cache(kind: &str, files: &[(&str, &[u8])]) -> Result<PathBuf> {
     let mut checksum = crc32fast::Hasher::new();
     files.iter().for_each(|(_, contents)| checksum.update(contents));
-    let name = format!("{kind}-{:08x}", checksum.finalize());
+    cache_folder(kind, checksum.finalize(), |folder| {
+        files.iter().try_for_each(|(file, contents)| replace(&folder.join(file), contents, READABLE))
+    })
+}
+
+/// Has `fill` make the folder of the cache that has this kind and checksum, and returns it.
+pub fn cache_folder(kind: &str, checksum: u32, fill: impl Fn(&Path) -> Result<()>) -> Result<PathBuf> {
     let fill = |cache: PathBuf| {
-        let folder = cache.join(&name);
-        files.iter().try_for_each(|(file, contents)| replace(&folder.join(file), contents, READABLE))?;
-        Ok(folder)
+        let folder = cache.join(format!("{kind}-{checksum:08x}"));
+        fill(&folder).map(|()| folder)
     };
     // Containers often run as a user with no home folder to write to.
     base_directory("XDG_CACHE_HOME", ".cache")

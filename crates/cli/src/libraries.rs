@@ -49,6 +49,10 @@ impl Libraries {
         Ok(folder.join(LAYER_FILE))
     }
 
+    pub fn softcuda(&self) -> Result<PathBuf> {
+        Ok(self.layer()?.with_file_name(SOFTCUDA_FILE))
+    }
+
     /// The name and contents of every file that an installation needs.
     pub fn contents(&self) -> Result<Vec<(&'static str, Contents)>> {
         let Self::Folder(folder) = self else {

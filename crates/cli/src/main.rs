@@ -7,6 +7,7 @@ mod commands;
 mod environment;
 mod files;
 mod installation;
+mod libcuda;
 mod libraries;
 mod manifest;
 mod output;
