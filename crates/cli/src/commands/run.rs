@@ -20,6 +20,9 @@ pub struct Args {
     icd: bool,
     #[command(flatten)]
     check: CheckArgs,
+    /// Also give it softcuda as libcuda.so.1, so that its own calls to the CUDA driver API run on the CPU
+    #[arg(long)]
+    libcuda: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -29,6 +32,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("no program was named")?;
     let libraries = Libraries::find()?;
     let environment = if args.icd { Environment::shim(&libraries) } else { Environment::layer_enabled(&libraries) }?;
+    let environment = if args.libcuda { crate::libcuda::add_to(environment, &libraries)? } else { environment };
 
     let mut command = Command::new(program);
     environment.with_route(args.route).apply_to(command.args(arguments));
