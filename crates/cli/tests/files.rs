@@ -47,6 +47,27 @@ fn run_leaves_the_programs_own_options_alone() {
 }
 
 #[test]
+fn run_puts_softcuda_before_the_users_libraries_as_libcuda() {
+    let sandbox = sandbox();
+    assert!(!environment(&sandbox, &[], &[]).contains_key("LD_LIBRARY_PATH"));
+    let folder = environment(&sandbox, &["--libcuda"], &[]).remove("LD_LIBRARY_PATH").unwrap();
+    let softcuda = sandbox.path("build/libcuvee_softcuda.so").canonicalize().unwrap();
+    // A second run mends the folder.
+    fs::remove_file(Path::new(&folder).join("libcuda.so")).unwrap();
+    write(&Path::new(&folder).join("libcuda.so"), "something else");
+    let seen = environment(&sandbox, &["--libcuda"], &[("LD_LIBRARY_PATH", "/a::/b")]);
+    assert_eq!(seen["LD_LIBRARY_PATH"], format!("{folder}:/a::/b"));
+    for name in ["libcuda.so.1", "libcuda.so"] {
+        assert_eq!(Path::new(&folder).join(name).canonicalize().unwrap(), softcuda);
+    }
+
+    let run = || sandbox.cuvee(&["run", "--libcuda", "true"]);
+    assert!(fails(run().env("XDG_CACHE_HOME", sandbox.path("a;b")), 1).contains("a semicolon"));
+    fs::remove_file(softcuda).unwrap();
+    assert!(fails(&mut run(), 1).contains("libcuvee_softcuda.so is missing"));
+}
+
+#[test]
 fn run_keeps_the_users_layers_and_layer_paths() {
     let sandbox = sandbox();
     for variable in ["VK_ADD_LAYER_PATH", "VK_LAYER_PATH"] {

@@ -31,6 +31,8 @@ fn main() -> ExitCode {
         the_shim_serves_a_program_that_turns_layers_off,
         the_shim_is_harmless_beside_the_layer,
         the_shim_wraps_neither_itself_nor_a_driver_that_the_loader_has,
+        a_driver_api_program_gets_softcuda_as_libcuda,
+        the_layer_works_beside_softcuda_as_libcuda,
         a_settings_file_counts_and_the_environment_wins,
         a_trace_has_modules_cuts_hops_and_kernels,
         the_benchmark_reports_each_column_that_exists,
@@ -151,6 +153,25 @@ fn the_shim_wraps_neither_itself_nor_a_driver_that_the_loader_has(sandbox: &Sand
     let devices = |command: &mut Command| json(command)["devices"].as_array().unwrap().len();
     let info = || sandbox.cuvee(&["info", "--json"]);
     assert_eq!(devices(info().env("VK_ADD_DRIVER_FILES", "./shim.json")), devices(&mut info()));
+}
+
+fn a_driver_api_program_gets_softcuda_as_libcuda(sandbox: &Sandbox) {
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("../softcuda/tests/driver");
+    // Linked like this, the program asks the dynamic linker for the bare name, as one built with NVIDIA's stub does.
+    fs::hard_link(sandbox.path("build/libcuvee_softcuda.so"), sandbox.path("libcuda.so.1")).unwrap();
+    let mut compile = Command::new("cc");
+    succeeds(compile.current_dir(sandbox.path("")).arg(sources.join("plain.c")).args(["-L.", "-l:libcuda.so.1"]));
+    fs::remove_file(sandbox.path("libcuda.so.1")).unwrap();
+    let printed = succeeds(sandbox.cuvee(&["run", "--libcuda", "./a.out"]).arg(sources.join("print.ptx")).arg("print"));
+    assert_eq!(printed, "before\nkernel 42 5.25\nkernel 42 5.25\nafter\n");
+}
+
+fn the_layer_works_beside_softcuda_as_libcuda(sandbox: &Sandbox) {
+    let picture = |options: &[&str]| {
+        succeeds(sandbox.cuvee(&["run"]).args(options).args(["--", TOOL]).args(PROGRAM));
+        fs::read(sandbox.path("small.png")).unwrap()
+    };
+    assert!(picture(&["--libcuda"]) == picture(&["--route=soft"]));
 }
 
 fn a_settings_file_counts_and_the_environment_wins(sandbox: &Sandbox) {
