@@ -117,3 +117,55 @@ fn each_shader_gets_a_file_of_its_own_whatever_its_name() {
     expect(&[file, "--spirv", file], false, &["cannot make", "names.ptx"]);
     expect(&["plain.sm_90.cubin", "--spirv", out], false, &["--spirv has nothing to write: there is no PTX"]);
 }
+
+#[test]
+fn a_required_route_decides_the_exit_status() {
+    for file in ["plain.ptx", "plain.zstd.fatbin"] {
+        expect(&[file, "--require", "soft,shader", "--require=inband"], true, &["weigh parameter"]);
+    }
+    expect(&["plain.sm_90.cubin", "--require=inband"], true, &[]);
+    for route in ["soft", "shader"] {
+        let no_ptx = format!("error: plain.sm_90.cubin: the {route} route cannot load it: there is no PTX");
+        expect(&["plain.sm_90.cubin", "--require", route], false, &["weigh parameter", &no_ptx]);
+    }
+    expect(&["plain.ptx", "--require=cuda"], false, &["possible values: soft, shader, inband"]);
+}
+
+#[test]
+fn each_route_names_the_kernels_that_it_cannot_run() {
+    let with_shared =
+        |bytes| format!(".shared .b8 s[{bytes}]; .reg .u32 a; mov.u32 a, %tid.x; st.shared.u8 [s + 1], a;");
+    let kernels = [
+        ("fine", "ret;".to_owned()),
+        ("local", ".local .b8 bytes[64]; st.local.u8 [bytes], 1;".into()),
+        ("heap", ".param .b64 size, block; st.param.b64 [size], 4; call (block), malloc, (size);".into()),
+        ("clustered", "barrier.cluster.arrive;".into()),
+        ("grid", ".reg .u32 a; mov.u32 a, %envreg1;".into()),
+        ("large", with_shared(100_000)),
+        ("huge", with_shared(300_000)),
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("mixed.ptx");
+    let header =
+        ".version 8.0\n.target sm_90\n.address_size 64\n.extern .func (.param .b64 p) malloc(.param .b64 n);\n";
+    std::fs::write(
+        &file,
+        kernels.iter().fold(header.to_owned(), |text, (name, body)| text + &format!(".entry {name}() {{ {body} }}\n")),
+    )
+    .unwrap();
+    for (route, expected) in [
+        ("soft", &["clustered", "grid", "huge"][..]),
+        ("shader", &["clustered", "grid", "heap", "huge"]),
+        ("inband", &["clustered", "grid", "heap", "huge", "large", "local"]),
+    ] {
+        let output = Command::new(env!("CARGO_BIN_EXE_cuvee"))
+            .args(["inspect", "--require", route])
+            .arg(&file)
+            .output()
+            .unwrap();
+        let errors = String::from_utf8(output.stderr).unwrap();
+        let named = errors.lines().skip(1).map(|line| line.trim().split_once(": ").unwrap().0);
+        assert_eq!((output.status.code(), &Vec::from_iter(named)[..]), (Some(1), expected), "{errors}");
+        assert!(errors.contains(&format!("the {route} route cannot run {} of its 7 kernels", expected.len())));
+    }
+}

@@ -1,5 +1,6 @@
 //! `cuvee inspect`: what a module's kernels take and need, with no driver and no GPU.
 
+mod require;
 mod shaders;
 
 use std::collections::{BTreeMap, HashMap};
@@ -7,9 +8,12 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::ValueEnum;
 use cuvee_binary::{Blob, EntryKind, Image, KernelFacts, Param};
 use cuvee_ptx::{Features, KernelInfo, ir, syntax};
+
+use self::require::Route;
 
 /// The capability that softcuda reports, by which it picks a fatbin's PTX.
 const SOFTCUDA_SM: u32 = 80;
@@ -24,6 +28,9 @@ pub struct Args {
     /// Also print each kernel of the PTX as the compiler's middle end leaves it
     #[arg(long)]
     ir: bool,
+    /// Fail unless every kernel can run on these routes
+    #[arg(long, value_name = "ROUTE", value_delimiter = ',')]
+    require: Vec<Route>,
     #[command(flatten)]
     shaders: shaders::Args,
 }
@@ -31,12 +38,19 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let name = args.file.display();
     let data = std::fs::read(&args.file).with_context(|| format!("cannot read {name}"))?;
-    let report = report(&data, &args).with_context(|| name.to_string())?;
-    write!(std::io::stdout(), "{name}: {report}")?;
-    Ok(ExitCode::SUCCESS)
+    let Report { text, complaints } = report(&data, &args).with_context(|| name.to_string())?;
+    write!(std::io::stdout(), "{name}: {text}")?;
+    complaints.iter().for_each(|complaint| crate::report(&anyhow!("{name}: {complaint}")));
+    Ok(if complaints.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn report(data: &[u8], args: &Args) -> Result<String> {
+struct Report {
+    text: String,
+    /// One for each required route that falls short.
+    complaints: Vec<String>,
+}
+
+fn report(data: &[u8], args: &Args) -> Result<Report> {
     let blob = Blob::read(data)?;
     let image = Image::read(blob.as_ref().map_or(data, |blob| blob.source))?;
     let mut lines = Vec::from_iter(blob.as_ref().map(describe_blob));
@@ -67,10 +81,21 @@ fn report(data: &[u8], args: &Args) -> Result<String> {
         }
     });
     ensure!(ptx.is_some() || !args.ir, "there is no PTX for --ir to show");
-    let shaders = shaders::translate(&image, &args.shaders)?;
+    let shaders = shaders::translate(&image, &args.shaders, args.require.contains(&Route::Shader))?;
     lines.push(shaders.summary);
 
     let infos: HashMap<_, _> = module.iter().flat_map(|module| module.kernels()).map(|k| (k.name.clone(), k)).collect();
+    let cooperative = infos.values().filter(|info| info.features.contains(Features::COOPERATIVE_LAUNCH));
+    let (cooperative, mut complaints) = (Vec::from_iter(cooperative.map(|info| info.name.as_str())), Vec::new());
+    for &route in Route::value_variants().iter().filter(|route| args.require.contains(route)) {
+        let findings = match route {
+            Route::Soft => require::on_softcuda(lowered.as_ref())?,
+            Route::Shader => shaders.findings.clone(),
+            Route::Inband => require::in_band(&facts),
+        };
+        complaints.extend(require::complaint(route, findings, &facts, &cooperative));
+    }
+
     let lowered = lowered.and_then(Result::ok);
     let sources: HashMap<_, _> = lowered.iter().flat_map(|module| &module.kernels).map(|k| (&k.info.name, k)).collect();
     for kernel in &facts.kernels {
@@ -88,7 +113,7 @@ fn report(data: &[u8], args: &Args) -> Result<String> {
     if facts.kernels.is_empty() {
         lines.push("it has no kernels".into());
     }
-    Ok(lines.join("\n") + "\n")
+    Ok(Report { text: lines.join("\n") + "\n", complaints })
 }
 
 fn describe_blob(blob: &Blob<'_>) -> String {
@@ -124,7 +149,7 @@ fn describe(kernel: &KernelFacts, source: Option<&KernelInfo>, lines: &mut Vec<S
         lines.push("  may use textures or surfaces".into());
     }
     if uses(Features::COOPERATIVE_LAUNCH) {
-        lines.push("  needs a cooperative launch for `grid.sync()`, which neither Vulkan nor softcuda has".into());
+        lines.push("  needs a cooperative launch for `grid.sync()`, which Vulkan does not have".into());
     }
     lines.extend(kernel.obstacle.iter().map(|obstacle| format!("  cannot run in band: it {obstacle}")));
 }

@@ -1,6 +1,7 @@
 //! Whether a module's kernels translate to shaders, for a typical GPU, and their SPIR-V.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::{fs, thread};
 
@@ -8,6 +9,8 @@ use anyhow::{Context, Result, ensure};
 use cuvee_binary::Image;
 use cuvee_ptx::KernelInfo;
 use cuvee_spirv::{Kernel, Module, Options, Refusal, STACK_BYTES, Target};
+
+use super::require::Findings;
 
 /// The capability that the shader route reports, by which it picks a fatbin's PTX.
 const SHADER_SM: u32 = 89;
@@ -40,9 +43,11 @@ fn parse_block(text: &str) -> Result<[u32; 3]> {
 pub struct Verdicts {
     pub summary: String,
     pub kernels: HashMap<String, String>,
+    pub findings: Findings,
 }
 
-pub fn translate(image: &Image<'_>, args: &Args) -> Result<Verdicts> {
+/// With `is_required`, each kernel is taken all the way to its shader, even if that is not to be written.
+pub fn translate(image: &Image<'_>, args: &Args, is_required: bool) -> Result<Verdicts> {
     let module = match image.nearest_ptx(SHADER_SM)? {
         Some(ptx) => Module::new(&ptx).map_err(|error| error.to_string()),
         None => Err("there is no PTX".into()),
@@ -54,16 +59,20 @@ pub fn translate(image: &Image<'_>, args: &Args) -> Result<Verdicts> {
             return Ok(Verdicts {
                 summary: format!("the shader route cannot load it: {why}"),
                 kernels: HashMap::new(),
+                findings: Err(why),
             });
         }
     };
     if let Some(folder) = &args.spirv {
         fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     }
-    let (mut kernels, mut refused) = (HashMap::new(), 0);
+    let (mut kernels, mut refusals) = (HashMap::new(), BTreeMap::new());
+    let shared = if args.spirv.is_some() { Some(args.shared) } else { is_required.then_some(0) };
     for (index, info) in module.kernels().enumerate() {
         let block = args.block.unwrap_or_else(|| usual_block(info));
-        let line = match (on_large_stack(|| shader(&module, info, block, args))?, &args.spirv) {
+        let words = on_large_stack(|| shader(&module, info, block, shared))?;
+        refusals.insert(info.name.clone(), words.as_ref().err().cloned());
+        let line = match (words, &args.spirv) {
             (Ok(words), Some(folder)) => {
                 let (path, [x, y, z]) = (folder.join(file_name(&info.name, index)), block);
                 let bytes: Vec<_> = words.into_iter().flat_map(u32::to_le_bytes).collect();
@@ -71,15 +80,14 @@ pub fn translate(image: &Image<'_>, args: &Args) -> Result<Verdicts> {
                 format!("translates to a shader: {}, for blocks of {x} x {y} x {z}", path.display())
             }
             (Ok(_), None) => "translates to a shader".into(),
-            (Err(why), _) => {
-                refused += 1;
-                format!("cannot run as a shader: {why}")
-            }
+            (Err(why), _) => format!("cannot run as a shader: {why}"),
         };
         kernels.insert(info.name.clone(), line);
     }
+    let refused = refusals.values().flatten().count();
     let but = format!(", but cannot run {refused} of its {} kernels", kernels.len());
-    Ok(Verdicts { summary: format!("the shader route can load it{}", if refused > 0 { &but } else { "" }), kernels })
+    let summary = format!("the shader route can load it{}", if refused > 0 { &but } else { "" });
+    Ok(Verdicts { summary, kernels, findings: Ok(refusals) })
 }
 
 fn usual_block(info: &KernelInfo) -> [u32; 3] {
@@ -87,17 +95,19 @@ fn usual_block(info: &KernelInfo) -> [u32; 3] {
     info.bounds.required_block.unwrap_or([threads, 1, 1])
 }
 
-/// The words, if they are wanted. Making the kernel is enough to know that it translates.
-fn shader(module: &Module, info: &KernelInfo, block: [u32; 3], args: &Args) -> Result<Vec<u32>, Refusal> {
+/// The words, if there is an amount of dynamic shared memory to make them for.
+fn shader(module: &Module, info: &KernelInfo, block: [u32; 3], shared: Option<u32>) -> Result<Vec<u32>, Refusal> {
     let kernel = Kernel::new(module, &info.name, &Target::typical(), Options::default())?;
-    if args.spirv.is_none() { Ok(Vec::new()) } else { Ok(kernel.shader(kernel.shape(block, args.shared))?.words) }
+    shared.map_or(Ok(Vec::new()), |shared| Ok(kernel.shader(kernel.shape(block, shared))?.words))
 }
 
 /// A defect of the translator is one kernel's refusal, as it is in the layer.
-fn on_large_stack(work: impl FnOnce() -> Result<Vec<u32>, Refusal> + Send) -> Result<Result<Vec<u32>, String>> {
+pub fn on_large_stack<T: Send, E: Display + Send>(
+    work: impl FnOnce() -> Result<T, E> + Send,
+) -> Result<Result<T, String>> {
     thread::scope(|scope| {
         let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)?;
-        Ok(thread.join().map_or(Err("internal error".into()), |words| words.map_err(|why| why.to_string())))
+        Ok(thread.join().map_or(Err("internal error".into()), |outcome| outcome.map_err(|why| why.to_string())))
     })
 }
 
