@@ -227,8 +227,12 @@ mod tests {
                 CLEAN.replace('\n', " # why\n")
             ),
         ];
-        let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for file in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+        let utf16 = |unit: fn(u16) -> [u8; 2], end: &[u8]| {
+            let text = format!("\u{feff}{}", CLEAN.trim_end());
+            text.encode_utf16().flat_map(unit).chain(end.iter().copied()).collect()
+        };
+        let wide = [utf16(u16::to_le_bytes, b""), utf16(u16::to_be_bytes, b""), utf16(u16::to_le_bytes, b"\n")];
+        for file in texts.map(String::into_bytes).into_iter().chain(wide) {
             assert_eq!(read(&file, Origin::Chosen), clean, "{:?}", String::from_utf8_lossy(&file));
         }
     }

@@ -7,6 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use encoding_rs::UTF_8;
+
 const FILE_NAME: &str = "vk_layer_settings.txt";
 /// By Vulkan's convention: the layer's name, without `VK_LAYER_`.
 const FILE_PREFIX: &str = "cuvee_cuda.";
@@ -84,14 +86,10 @@ pub(super) fn parse(bytes: &[u8], path: &Path, origin: Origin, complaints: &mut 
 
 /// Windows editors may save UTF-16.
 fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    }
+    let (text, encoding, _) = UTF_8.decode(bytes);
+    // A tool that knows only bytes may have added a line end or a NUL, which is half a unit.
+    let has_half_unit = encoding != UTF_8 && bytes.len() % 2 == 1;
+    text.strip_suffix(char::REPLACEMENT_CHARACTER).filter(|_| has_half_unit).unwrap_or(&text).to_owned()
 }
 
 /// A value without its quotes, or else without the comment after it.

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+
 use crate::Error;
 
 const SPIRV_MAGIC: [u8; 4] = 0x0723_0203_u32.to_le_bytes();
@@ -39,18 +41,14 @@ fn stand_in(c: char) -> char {
 }
 
 fn decode(data: &[u8]) -> Cow<'_, str> {
-    match data {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [1..=255, 0, 1..=255, 0, ..] => utf16(data, u16::from_le_bytes),
-        [0, 1..=255, 0, 1..=255, ..] => utf16(data, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            String::from_utf8_lossy(rest.split(|&byte| byte == 0).next().unwrap_or_default())
-        }
-    }
-}
-
-fn utf16(data: &[u8], unit: fn([u8; 2]) -> u16) -> Cow<'static, str> {
-    let units = data.as_chunks().0.iter().map(|&pair| unit(pair)).take_while(|&unit| unit != 0);
-    char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+    let encoding = match data {
+        // PTX starts with ASCII, by which UTF-16 is known even with no byte-order mark.
+        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => UTF_16LE,
+        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => UTF_16BE,
+        _ => UTF_8,
+    };
+    // A caller may end UTF-16 with a NUL of only one byte, which is half a unit.
+    let unit = if encoding == UTF_8 { 1 } else { 2 };
+    let units = data.chunks_exact(unit).take_while(|unit| unit.iter().any(|&byte| byte != 0)).count();
+    encoding.decode_with_bom_removal(&data[..units * unit]).0
 }

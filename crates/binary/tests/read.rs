@@ -16,7 +16,7 @@ const CONCAT_LZ4: &[u8] = include_bytes!("modules/newer.concat_lz4.fatbin");
 fn ptx_is_the_same_however_an_editor_saved_it() {
     let typed = "// café\n.version 8.0\n\n.target\u{a0}sm_75\n";
     let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
-    let saved: [Vec<u8>; 11] = [
+    let saved: [Vec<u8>; 14] = [
         typed.into(),
         format!("{typed}\0").into(),
         format!("{typed}\0\0\0junk").into(),
@@ -28,6 +28,10 @@ fn ptx_is_the_same_however_an_editor_saved_it() {
         utf16(&format!("\u{feff}{typed}"), u16::to_be_bytes),
         utf16(typed, u16::to_le_bytes),
         utf16(typed, u16::to_be_bytes),
+        [utf16(typed, u16::to_le_bytes), vec![0]].concat(),
+        [utf16(&format!("\u{feff}{typed}\0"), u16::to_be_bytes), b"\xd8junk".into()].concat(),
+        // Half of a surrogate pair stands where the accent was.
+        typed.encode_utf16().map(|unit| if unit == 0xe9 { 0xd800 } else { unit }).flat_map(u16::to_le_bytes).collect(),
     ];
     for bytes in saved {
         assert_eq!(Image::read(&bytes).unwrap().bytes(), b"// caf?\n.version 8.0\n\n.target sm_75\n", "{bytes:?}");
