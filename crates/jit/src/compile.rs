@@ -109,6 +109,7 @@ pub(crate) fn compile(
         return Err(CompileError::Unsupported("too many values are live across barriers and calls".to_owned()));
     };
     let code = Code::new(Unit {
+        name: &cuvee_ptx::demangle(&kernel.info.name),
         plan: &plan,
         variables,
         parameter_bytes: kernel.info.parameter_bytes,

@@ -11,7 +11,7 @@ use cranelift_codegen::isa::{CallConv, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{FuncId, Module, ModuleError, ModuleReloc, default_libcall_names};
+use cranelift_module::{FuncId, Linkage, Module, ModuleError, ModuleReloc, default_libcall_names};
 
 use super::{Unit, region};
 use crate::CompileError;
@@ -122,11 +122,23 @@ fn trampoline(isa: &dyn TargetIsa) -> Result<Compiled, CompileError> {
     compile(isa, &mut Context::for_function(function))
 }
 
-/// Returns the address of each function.
-fn link<'c>(memory: &mut JITModule, code: impl Iterator<Item = &'c Compiled>) -> Result<Vec<*const u8>, CompileError> {
+/// What a profiler calls a region. Each needs a name of its own, and a kernel may have very many, so a long one is cut.
+fn region_name(unit: Unit<'_>, region: &CompiledRegion) -> String {
+    let (kernel, point, kind) = (unit.name, region.point, if region.is_warp_run { "warp run" } else { "region" });
+    match unit.plan.points.len() {
+        1 => format!("{kernel:.200}"),
+        _ => format!("{kernel:.200} [{kind} {point}, PTX line {}]", unit.plan.wait(point).1),
+    }
+}
+
+/// Returns the address of each function. Under `perf record`, Cranelift writes their names where `perf` looks for them.
+fn link<'c>(
+    memory: &mut JITModule,
+    code: impl Iterator<Item = (String, &'c Compiled)>,
+) -> Result<Vec<*const u8>, CompileError> {
     let mut ids = Vec::new();
-    for compiled in code {
-        let id = memory.declare_anonymous_function(&memory.make_signature()).map_err(link_error)?;
+    for (name, compiled) in code {
+        let id = memory.declare_function(&name, Linkage::Local, &memory.make_signature()).map_err(link_error)?;
         memory.define_function_bytes(id, 64, &compiled.bytes, &compiled.relocations).map_err(link_error)?;
         ids.push(id);
     }
@@ -153,7 +165,8 @@ impl Code {
             _indirect_entries: indirect_entries,
         };
         let memory = code.memory.insert(JITModule::new(JITBuilder::with_isa(isa, default_libcall_names())));
-        let addresses = link(memory, [&trampoline].into_iter().chain(regions.iter().map(|region| &region.code)))?;
+        let named = regions.iter().map(|region| (region_name(unit, region), &region.code));
+        let addresses = link(memory, [("softcuda's trampoline".to_owned(), &trampoline)].into_iter().chain(named))?;
         code.trampoline = addresses[0] as u64;
         let mut exchanges = HashMap::new();
         for (region, &address) in regions.into_iter().zip(&addresses[1..]) {

@@ -27,6 +27,8 @@ use crate::variables::Variables;
 /// Everything about a kernel that its code depends on.
 #[derive(Clone, Copy)]
 pub struct Unit<'a> {
+    /// As the programmer spells it.
+    pub name: &'a str,
     pub plan: &'a Plan,
     pub variables: &'a Variables,
     pub parameter_bytes: u32,

@@ -68,3 +68,30 @@ fn the_last_context_leaves_no_thread() -> Outcome {
     assert!(settled, "{} threads, not {before}", threads());
     Ok(())
 }
+
+#[test]
+fn perf_is_told_the_names_of_kernels() -> Outcome {
+    // `perf record` sets this for the program that it starts.
+    if !is_alone(&[("PERF_BUILDID_DIR", "")]) {
+        return Ok(());
+    }
+    let rig = Rig::soft(
+        ".version 8.0\n.target sm_80\n.address_size 64
+         .entry _Z5scalePf(.param .u64 values) { ret; }
+         .entry waits() {
+             nanosleep.u32 1;
+             bar.sync 0;
+             nanosleep.u32 1;
+         }",
+    );
+    rig.run("_Z5scalePf", single(0), &[0])?;
+    rig.run("waits", single(0), &[])?;
+    let path = format!("/tmp/perf-{}.map", std::process::id());
+    let map = std::fs::read_to_string(&path)?;
+    std::fs::remove_file(path)?;
+    let names: Vec<_> = map.lines().filter_map(|line| line.splitn(3, ' ').nth(2)).collect();
+    for name in ["scale(float*)", "waits [region 1, PTX line 6]", "waits [region 2, PTX line 7]"] {
+        assert!(names.contains(&name), "{map}");
+    }
+    Ok(())
+}
