@@ -38,10 +38,11 @@ mod settings;
 mod chain;
 mod thread;
 
+mod trace;
+
 mod error;
 mod exit;
 mod launch;
 mod log;
-mod trace;
 mod unwind;
 mod workaround;

@@ -6,12 +6,17 @@ use std::{
     io,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Instant,
 };
 
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
+
+use crate::launch::Geometry;
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
 static WRITER: Mutex<Option<Writer>> = Mutex::new(None);
@@ -61,20 +66,35 @@ pub struct Span {
 impl Drop for Span {
     fn drop(&mut self) {
         // SAFETY: this call only returns a number.
-        write(unsafe { libc::gettid() }, self.category, &self.name, self.start, Instant::now());
+        write(unsafe { libc::gettid() }, self.category, &self.name, (self.start, Instant::now()), json!({}));
     }
 }
 
-pub fn kernel(track: Track, name: &str, start: Instant, end: Instant) {
-    write(track as i32, "kernel", name, start, end);
+/// A run of launches, each as its kernel's name and its geometry, inside these labels, the outermost first. `times` has
+/// the start of the run and then the end of each launch.
+pub fn run<'a>(
+    track: Track,
+    labels: &[Arc<str>],
+    launches: impl Iterator<Item = (&'a str, Geometry)>,
+    times: &[Instant],
+) {
+    let (Some(&start), Some(&end)) = (times.first(), times.last()) else { return };
+    // Of events that last equally long, a viewer nests the later ones inside the earlier.
+    labels.iter().for_each(|label| write(track as i32, "label", label, (start, end), json!({})));
+    let labels: Vec<&str> = labels.iter().map(|label| &**label).collect();
+    for ((name, Geometry { grid, block, shared }), pair) in launches.zip(times.windows(2)) {
+        let function = cuvee_ptx::demangle(name);
+        let details = json!({ "function": function, "grid": grid, "block": block, "dynamic_shared_bytes": shared, "labels": labels });
+        write(track as i32, "kernel", name, (pair[0], pair[1]), details);
+    }
 }
 
-fn write(thread: i32, category: &str, name: &str, start: Instant, end: Instant) {
+fn write(thread: i32, category: &str, name: &str, (start, end): (Instant, Instant), details: Value) {
     let mut writer = WRITER.lock();
     let Some(writer) = writer.as_mut().filter(|_| is_on()) else { return };
     let microseconds = |from, to: Instant| to.saturating_duration_since(from).as_nanos() as f64 / 1e3;
     let (ts, dur) = (microseconds(writer.epoch, start), microseconds(start, end));
-    let event = json!({ "ph": "X", "pid": std::process::id(), "tid": thread, "cat": category, "name": name, "ts": ts, "dur": dur });
+    let event = json!({ "ph": "X", "pid": std::process::id(), "tid": thread, "cat": category, "name": name, "ts": ts, "dur": dur, "args": details });
     if let Err(error) = writer.append(&event) {
         IS_ON.store(false, Relaxed);
         tracing::error!("the trace cannot be written to {}, so tracing stops: {error}", writer.path.display());
@@ -82,7 +102,7 @@ fn write(thread: i32, category: &str, name: &str, start: Instant, end: Instant) 
 }
 
 impl Writer {
-    fn append(&mut self, event: &serde_json::Value) -> io::Result<()> {
+    fn append(&mut self, event: &Value) -> io::Result<()> {
         if std::mem::replace(&mut self.owner, std::process::id()) != self.owner {
             (self.file, self.end) = (None, 0);
         }

@@ -9,9 +9,11 @@ use std::{
 };
 
 use ash::vk;
+use parking_lot::Mutex;
 
 use super::Queries;
 use crate::{
+    launch::Geometry,
     next::{Next, Piece},
     trace::{self, Track},
 };
@@ -20,7 +22,10 @@ pub struct Timestamps {
     next: Arc<Next>,
     pool: vk::QueryPool,
     track: Track,
-    kernels: Vec<String>,
+    /// Each one's kernel and geometry.
+    launches: Vec<(String, Geometry)>,
+    /// Those around the run in the last submission. A secondary buffer's depend on the buffer that executes it.
+    labels: Mutex<Vec<Arc<str>>>,
     nanoseconds_per_tick: f64,
     /// The first timestamp of the submission that was last put in the trace.
     reported: AtomicU64,
@@ -32,16 +37,16 @@ impl Timestamps {
         Queries { next, driver, .. }: &Queries,
         piece: Piece,
         track: Track,
-        kernels: Vec<String>,
+        launches: Vec<(String, Geometry)>,
     ) -> Option<Self> {
-        let count = kernels.len() as u32 + 1;
+        let count = launches.len() as u32 + 1;
         let info = vk::QueryPoolCreateInfo::default().query_type(vk::QueryType::TIMESTAMP).query_count(count);
         let nanoseconds_per_tick = driver.properties.limits.timestamp_period.into();
         // SAFETY: a run is recorded outside any render pass. A device that traces has the feature for the first reset.
         unsafe {
             let pool = next.core.create_query_pool(&info, None).ok()?;
-            let timestamps =
-                Self { next: next.clone(), pool, track, kernels, nanoseconds_per_tick, reported: AtomicU64::new(0) };
+            let (labels, reported) = Default::default();
+            let timestamps = Self { next: next.clone(), pool, track, launches, labels, nanoseconds_per_tick, reported };
             next.core.reset_query_pool(pool, 0, count);
             next.core.cmd_reset_query_pool(piece.handle(), pool, 0, count);
             timestamps.mark(piece, 0);
@@ -51,7 +56,7 @@ impl Timestamps {
 
     /// Records the timestamp after this many launches, in the piece that `start` got.
     pub fn mark(&self, piece: Piece, launches: usize) {
-        assert!(launches <= self.kernels.len());
+        assert!(launches <= self.launches.len());
         // SAFETY: the pool has this query, and `start` has reset it.
         unsafe {
             self.next.core.cmd_write_timestamp(
@@ -63,9 +68,15 @@ impl Timestamps {
         };
     }
 
+    /// Comes before each submission, which overwrites the last one's timestamps.
+    pub fn begin_submission(&self, labels: &[Arc<str>]) {
+        self.report();
+        *self.labels.lock() = labels.to_vec();
+    }
+
     /// Puts the last finished submission in the trace, if it is not there yet. It never waits.
-    pub fn report(&self) {
-        let mut ticks = vec![0u64; self.kernels.len() + 1];
+    fn report(&self) {
+        let mut ticks = vec![0u64; self.launches.len() + 1];
         // SAFETY: the array has room for every query.
         let read =
             unsafe { self.next.core.get_query_pool_results(self.pool, 0, &mut ticks, vk::QueryResultFlags::TYPE_64) };
@@ -77,9 +88,8 @@ impl Timestamps {
             let ago = Duration::from_nanos((tick_now.saturating_sub(tick) as f64 * self.nanoseconds_per_tick) as u64);
             now.checked_sub(ago).unwrap_or(now)
         };
-        for (kernel, pair) in self.kernels.iter().zip(ticks.windows(2)) {
-            trace::kernel(self.track, kernel, time(pair[0]), time(pair[1]));
-        }
+        let launches = self.launches.iter().map(|(name, geometry)| (name.as_str(), *geometry));
+        trace::run(self.track, &self.labels.lock(), launches, &Vec::from_iter(ticks.into_iter().map(time)));
     }
 
     /// The device's clock and the host's, at about the same moment.

@@ -14,6 +14,7 @@ use super::{
     barriers::{Reach, after_launches, before_launches, between_launches},
     call::Call,
     compute_state::ComputeState,
+    scopes::OpenScopes,
 };
 use crate::{
     error::{Error, Result},
@@ -80,16 +81,16 @@ impl Dispatches {
         piece: Piece,
         prepared: &Prepared,
         launch: &Launch<Kernel>,
-        recorder: &Recorder,
+        (recorder, scopes): (&Recorder, &OpenScopes),
         result: &mut Finished,
     ) -> Clobbered {
-        let start =
-            || Timestamps::start(&recorder.queries, piece, Track::Shader, vec![launch.kernel.name().to_owned()]);
+        let named = || vec![(launch.kernel.name().to_owned(), launch.geometry)];
+        let start = || Timestamps::start(&recorder.queries, piece, Track::Shader, named());
         let timestamps = recorder.sides.profile.times_launches().then(start).flatten();
         let clobbered = self.dispatcher.record(piece, prepared, &launch.geometry, launch.arguments);
         if let Some(timestamps) = timestamps {
             timestamps.mark(piece, 1);
-            result.timestamps.push(Arc::new(timestamps));
+            result.timestamps.push((Arc::new(timestamps), scopes.labels()));
         }
         clobbered
     }
@@ -137,7 +138,7 @@ impl Recording {
             Order::Awaited => between_launches(piece),
             Order::Settled | Order::Owed => {}
         }
-        let clobbered = dispatches.record(piece, &prepared, &launch, &self.recorder, &mut self.result);
+        let clobbered = dispatches.record(piece, &prepared, &launch, (&self.recorder, &self.scopes), &mut self.result);
         dispatches.state.clobbered |= clobbered;
         dispatches.is_read_by_host |= prepared.reports;
         (dispatches.order, self.follows_dispatches) = (Order::Owed, true);
@@ -152,7 +153,7 @@ impl Recording {
         Ok(self.pieces.record_aside(|piece| {
             dispatches.dispatcher.forget_bindings();
             before_launches(piece);
-            dispatches.record(piece, &prepared, &launch, &self.recorder, &mut self.result);
+            dispatches.record(piece, &prepared, &launch, (&self.recorder, &self.scopes), &mut self.result);
             after_launches(piece, prepared.reports);
             dispatches.dispatcher.forget_bindings();
         })?)

@@ -18,7 +18,7 @@ pub struct Finished {
     /// In a primary buffer, pieces with the dispatches that wait for the end of the pass which it leaves suspended.
     pub after_pass: Vec<vk::CommandBuffer>,
     pub query_events: Vec<query::Event>,
-    pub timestamps: Vec<Arc<query::Timestamps>>,
+    pub timestamps: Vec<(Arc<query::Timestamps>, Labels)>,
     /// For the checker, each with the number of cuts before it. The launches are in the cuts.
     pub(super) steps: Vec<(usize, Step)>,
     /// How it leaves the render pass, and the launches that still wait for the end of that.

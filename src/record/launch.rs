@@ -153,11 +153,12 @@ impl Recording {
         // A launch runs whatever the condition. On NVIDIA's own path, one under a condition never ends.
         self.scopes.without_condition(piece, || {
             let timestamps = self.recorder.sides.profile.times_launches().then(|| {
-                let names = pending.launches().iter().map(|launch| launch.kernel.name().to_owned());
-                Timestamps::start(&self.recorder.queries, piece, Track::InBand, names.collect()).map(Arc::new)
+                let launches =
+                    pending.launches().iter().map(|launch| (launch.kernel.name().to_owned(), launch.geometry));
+                Timestamps::start(&self.recorder.queries, piece, Track::InBand, launches.collect()).map(Arc::new)
             });
             let timestamps = timestamps.flatten();
-            self.result.timestamps.extend(timestamps.clone());
+            self.result.timestamps.extend(timestamps.clone().map(|timestamps| (timestamps, self.scopes.labels())));
             pending.record_inline(piece, |index, launch| {
                 launch.kernel.launch_natively(piece, launch.geometry, launch.arguments)?;
                 timestamps.iter().for_each(|timestamps| timestamps.mark(piece, index + 1));

@@ -23,7 +23,9 @@ impl Recording {
     fn follow(&mut self, secondary: &Finished, pieces: &mut Vec<vk::CommandBuffer>) {
         self.result.error = self.result.error.take().or_else(|| secondary.error.clone());
         self.result.query_events.extend_from_slice(&secondary.query_events);
-        self.result.timestamps.extend_from_slice(&secondary.timestamps);
+        for (timestamps, labels) in &secondary.timestamps {
+            self.result.timestamps.push((timestamps.clone(), [&self.scopes.labels()[..], labels].concat()));
+        }
         if secondary.passes.resumed == Resumed::EndedWithoutCut {
             self.refuse_deferred("which is in a secondary buffer that cannot be cut there");
         }

@@ -140,8 +140,7 @@ impl Queue {
 
     /// Does on the host what must be done before a recording runs.
     fn prepare(&self, recording: &Finished) {
-        // This submission is about to overwrite the last one's timestamps.
-        recording.timestamps.iter().for_each(|timestamps| timestamps.report());
+        recording.timestamps.iter().for_each(|(timestamps, labels)| timestamps.begin_submission(labels));
         if self.recorder.queries.any_split() {
             for error in recording.query_events.iter().filter_map(|event| self.recorder.queries.apply(event).err()) {
                 self.recorder.messengers.report(&error);

@@ -159,7 +159,7 @@ impl Task {
 
     fn perform(&self, work: &Work) -> Result<()> {
         match work {
-            Work::Kernels(run, labels) => self.link.join()?.run(run).map_err(|error| match labels.is_empty() {
+            Work::Kernels(run, labels) => self.link.join()?.run(run, labels).map_err(|error| match labels.is_empty() {
                 true => error,
                 false => Error::new(error.code(), format_args!("{error}; inside `{}`", labels.join("` > `"))),
             }),

@@ -36,6 +36,7 @@ mod slots;
 mod startup;
 mod state;
 mod sweep;
+mod traces;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -76,6 +77,7 @@ macro_rules! tests {
 
 const LISTS: &[&[Test]] = &[
     sweep::TESTS,
+    traces::TESTS,
     allocators::TESTS,
     chains::TESTS,
     codes::TESTS,

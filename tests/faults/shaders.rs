@@ -33,7 +33,6 @@ crate::tests! {
     large_local_memory_moves_to_a_buffer_on_nvidias_driver: Machine::GEFORCE.validated(),
     a_recording_outlives_its_function: Machine::RADEON.validated(),
     a_queue_family_without_compute_is_refused: Machine::RADEON.newest(),
-    the_trace_shows_kernels: Machine::RADEON.validated(),
 }
 
 /// A shader of the program's own, which is bound and never run.
@@ -382,17 +381,4 @@ fn a_queue_family_without_compute_is_refused() -> Result<()> {
     // The client would otherwise find no queue to ask for.
     adapter.families[0].queue_flags |= vk::QueueFlags::COMPUTE;
     expect_refusal(Rig::on(&adapter, Api::Nv)?.record_chain(1), &["`copy`", "queue family cannot compute"])
-}
-
-fn the_trace_shows_kernels() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let path = folder.path().join("trace.json");
-    fake::set("CUVEE_TRACE", &path);
-    Rig::open()?.prove()?;
-    let events: Vec<serde_json::Value> = serde_json::from_slice(&std::fs::read(&path)?)?;
-    let row = events.iter().find(|event| event["args"]["name"] == "Kernels as shaders").context("there is no row")?;
-    let kernels = events.iter().filter(|event| event["cat"] == "kernel" && event["tid"] == row["tid"]);
-    let names: Vec<_> = kernels.map(|event| &event["name"]).collect();
-    ensure!(names == ["copy"; 2], "the row has {names:?}");
-    Ok(())
 }

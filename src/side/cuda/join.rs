@@ -27,11 +27,12 @@ impl Join {
         Ok(Self { stream: Stream::new(&session.context)?, session })
     }
 
-    /// The host relay's way: runs the kernels, and waits for their end.
-    pub fn run(&self, run: &Run) -> Result<()> {
+    /// The host relay's way: runs the kernels, and waits for their end. The labels are for the trace.
+    pub fn run(&self, run: &Run, labels: &[Arc<str>]) -> Result<()> {
         let _span = trace::span("hop", "hop to CUDA");
         self.session.running(|| {
-            let enqueued = if trace::is_on() { run.run_traced(&self.stream) } else { run.enqueue(&self.stream) };
+            let enqueued =
+                if trace::is_on() { run.run_traced(&self.stream, labels) } else { run.enqueue(&self.stream) };
             // Even a run that failed halfway must be over before the program hears of it, and frees its memory.
             let ended = exit::long_wait(|| self.stream.synchronize());
             enqueued.and(ended).map_err(|error| self.explain(error, Some(run)))

@@ -78,18 +78,16 @@ impl Run {
     }
 
     /// Runs the launches one by one, waits for them, and puts their times in the trace.
-    pub(super) fn run_traced(&self, stream: &Stream) -> Result<()> {
+    pub(super) fn run_traced(&self, stream: &Stream, labels: &[Arc<str>]) -> Result<()> {
         let (start, mut marks) = (Instant::now(), vec![Event::record(stream)?]);
         for launch in self.for_driver() {
             stream.launch([launch].into_iter())?;
             marks.push(Event::record(stream)?);
         }
         stream.synchronize()?;
-        let mut time = start;
-        for (launch, mark) in self.launches.iter().zip(&marks[1..]) {
-            let end = start + mark.since(&marks[0])?;
-            trace::kernel(Track::Cuda, &launch.kernel.name, std::mem::replace(&mut time, end), end);
-        }
+        let times = marks.iter().map(|mark| Ok(start + mark.since(&marks[0])?)).collect::<Result<Vec<_>>>()?;
+        let launches = self.launches.iter().map(|launch| (&*launch.kernel.name, launch.geometry));
+        trace::run(Track::Cuda, labels, launches, &times);
         Ok(())
     }
 
