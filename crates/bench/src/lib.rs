@@ -1,13 +1,14 @@
 //! Measures each of Cuvee's routes against the Vulkan driver's own launches and direct CUDA, interleaved in one run.
 //!
 //! `rig` opens one subject for each column, `workloads` says what is measured and against which targets, `measure`
-//! takes the samples in a fair order, and `report` holds the result. `startup` needs fresh processes.
+//! samples each column's `trial` in a fair order, and `report` holds the result. `startup` needs fresh processes.
 
 mod direct;
 mod measure;
 mod report;
 mod rig;
 mod startup;
+mod trial;
 mod workloads;
 
 use std::process::Command;

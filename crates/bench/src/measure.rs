@@ -8,7 +8,7 @@ use cuvee_client::{result_of, vk};
 
 use crate::report::{Cell, Column, Row, Summary, Target, Unit};
 use crate::rig::{Rig, Subject, guarded};
-use crate::workloads::{Output, Prepared, Trial};
+use crate::trial::{Output, Prepared, Trial};
 
 /// A column repeats its work for this long before the next one takes over.
 const TURN: Duration = Duration::from_millis(3);

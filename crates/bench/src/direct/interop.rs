@@ -8,7 +8,7 @@ use cudarc::driver::sys;
 use cuvee_client::ash::khr;
 use cuvee_client::{Buffer, Device, Place, Semaphore, vk};
 
-use super::{Cuda, Memory, Owned, check};
+use super::driver::{Cuda, Memory, Owned, check};
 
 pub struct SharedBuffer {
     /// CUDA's address for the buffer, which is not Vulkan's.

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use cuvee_client::{Device, Memory, Owned, Place, vk};
 
-use super::{Prepared, Stopwatch, ready};
+use super::common::Stopwatch;
 use crate::rig::Subject;
+use crate::trial::{Prepared, ready};
 
 const LAYOUT: vk::ImageLayout = vk::ImageLayout::GENERAL;
 const COLOUR: vk::ImageAspectFlags = vk::ImageAspectFlags::COLOR;

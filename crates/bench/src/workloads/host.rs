@@ -6,9 +6,11 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 use cuvee_client::{Commands, Device, DeviceOptions, Place};
 
-use super::{ONE_TIME, Prepared, Trial, launch_once, ready, timed};
+use super::common::{ONE_TIME, timed};
+use super::launches::launch_once;
 use crate::report::Column;
 use crate::rig::Subject;
+use crate::trial::{Prepared, Trial, ready};
 
 const EMPTY_SHADER: &[u8] = include_bytes!("../../gpu/empty.comp.spv");
 

@@ -7,11 +7,12 @@ use anyhow::{Result, bail};
 use cuvee_client::{Args, Buffer, Commands, Device, Function, Place, Shape, vk};
 use cuvee_workloads::{Argument, GENERAL, Job, Launch, MATRIX, Workload};
 
-use super::{Output, Stopwatch, Trial, ready, timed};
+use super::common::{Stopwatch, timed};
 use crate::direct::{Cuda, Kernel, Memory};
 use crate::measure;
 use crate::report::{Column, Mean, Row};
 use crate::rig::{Rig, Subject};
+use crate::trial::{Output, Trial, ready};
 
 /// On a GPU, a sample is the mean of this many runs in one submission, so that the cost of submitting hides little.
 const RUNS: u32 = 8;

@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 use cuvee_client::{Args, Batch, Buffer, Commands, Device, Function, Place, Shape, args, vk};
 
-use super::{KERNELS, ONE_TIME, Prepared, REUSABLE, Stopwatch, Trial, ready, timed};
+use super::common::{KERNELS, ONE_TIME, REUSABLE, Stopwatch, timed};
 use crate::direct::{Cuda, Graph, Kernel, Memory, SharedBuffer, SharedTimeline};
 use crate::rig::Subject;
+use crate::trial::{Prepared, Trial, ready};
 
 /// The buffer has a word of state for each independent launch, and then the word that fills write.
 const INPUT: usize = 1000;

@@ -1,61 +1,21 @@
 //! What is measured in this process, and the targets. Each workload prepares a `Trial` for the columns it applies to.
 
 mod attachments;
+mod common;
 mod host;
 mod jobs;
 mod launches;
 mod sampling;
 mod throughput;
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::time::{Duration, Instant};
-
-use anyhow::{Result, ensure};
-use cuvee_client::{Batch, Commands, Device, Fence, Queue, vk};
-use cuvee_workloads::Agreement;
-
+use self::common::{ONE_TIME, REUSABLE};
 pub use self::jobs::FAMILIES;
 pub use self::launches::launch_once;
 use self::launches::{Pattern, Recording};
 use crate::report::Column::{Auto, Cuda, Direct, Interop, Native, Shader};
 use crate::report::Target;
 use crate::rig::Subject;
-
-/// NVIDIA's driver reads PTX up to a NUL, whatever size it is told.
-const KERNELS: &[u8] = concat!(include_str!("../../gpu/kernels.ptx"), "\0").as_bytes();
-
-pub trait Trial {
-    /// Does the work once, and returns the seconds that count.
-    fn sample(&mut self) -> Result<f64>;
-
-    /// What its first run computed, if only another column can tell whether that is right.
-    fn take_output(&mut self) -> Option<Output> {
-        None
-    }
-
-    /// Checks the results of all the runs so far. Work that is only recorded has none.
-    fn verify(&self) -> Result<()> {
-        Ok(())
-    }
-}
-
-pub struct Output {
-    pub words: Vec<u32>,
-    pub agreement: Agreement,
-}
-
-impl<F: FnMut() -> Result<f64>> Trial for F {
-    fn sample(&mut self) -> Result<f64> {
-        self()
-    }
-}
-
-/// `None` where the workload does not apply to a column.
-pub type Prepared = Result<Option<Box<dyn Trial>>>;
-
-fn ready(trial: impl Trial + 'static) -> Prepared {
-    Ok(Some(Box::new(trial)))
-}
+use crate::trial::Prepared;
 
 pub struct Workload {
     pub name: &'static str,
@@ -63,9 +23,6 @@ pub struct Workload {
     pub prepare: fn(Subject<'_>) -> Prepared,
     pub targets: &'static [Target],
 }
-
-const ONE_TIME: vk::CommandBufferUsageFlags = vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT;
-const REUSABLE: vk::CommandBufferUsageFlags = vk::CommandBufferUsageFlags::empty();
 
 pub const WORKLOADS: &[Workload] = &[
     Workload {
@@ -195,52 +152,3 @@ pub const WORKLOADS: &[Workload] = &[
         targets: &[],
     },
 ];
-
-/// Kernel time is that of the last of a few launches, so that no column starts with cold caches.
-const TIMED_LAUNCHES: u32 = 3;
-
-/// From what a kernel has noted with `gpu/clock.h`.
-fn kernel_seconds(span: &[u64]) -> Result<f64> {
-    ensure!(span[0] < span[1], "the kernel's clock did not advance");
-    Ok((span[1] - span[0]) as f64 * 1e-9)
-}
-
-/// The GPU may compress uniform data, and then moves far fewer bytes.
-fn noise(index: u32) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(index)
-}
-
-fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
-    let start = Instant::now();
-    work()?;
-    Ok(start.elapsed().as_secs_f64())
-}
-
-/// Times work on a device's queue, from submission to idle.
-struct Stopwatch {
-    queue: Queue,
-    fence: Fence,
-}
-
-impl Stopwatch {
-    /// Work that takes longer than this is stuck.
-    const PATIENCE: Duration = Duration::from_secs(10);
-
-    fn new(device: &Device) -> Result<Self> {
-        Ok(Self { queue: device.queue(), fence: device.fence()? })
-    }
-
-    fn time(&self, commands: &Commands) -> Result<f64> {
-        let batch = [Batch::of(commands)];
-        self.time_with(|queue, fence| queue.submit(&batch, Some(fence)))
-    }
-
-    /// `submit` passes the fence to its last submission.
-    fn time_with(&self, submit: impl FnOnce(&Queue, &Fence) -> Result<()>) -> Result<f64> {
-        self.fence.reset()?;
-        timed(|| {
-            submit(&self.queue, &self.fence)?;
-            self.fence.wait(Self::PATIENCE)
-        })
-    }
-}

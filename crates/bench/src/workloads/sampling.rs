@@ -4,8 +4,9 @@ use anyhow::{Result, ensure};
 use cuvee_client::ash::nvx::image_view_handle;
 use cuvee_client::{Buffer, Commands, Device, DeviceOptions, Function, Memory, Owned, Place, Route, Shape, args, vk};
 
-use super::{Prepared, Stopwatch, TIMED_LAUNCHES, Trial, kernel_seconds, noise, ready};
+use super::common::{Stopwatch, TIMED_LAUNCHES, kernel_seconds, noise};
 use crate::rig::Subject;
+use crate::trial::{Prepared, Trial, ready};
 
 const KERNELS: &[u8] = concat!(include_str!("../../gpu/blur.ptx"), "\0").as_bytes();
 const FORMAT: vk::Format = vk::Format::B8G8R8A8_UNORM;

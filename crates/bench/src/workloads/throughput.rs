@@ -7,10 +7,11 @@ use cuvee_client::{Args, Buffer, Commands, Device, Function, Place, Shape, args,
 use cuvee_demo::{Frame, Quality, Scene};
 use cuvee_workloads::Agreement;
 
-use super::{KERNELS, Output, Prepared, Stopwatch, TIMED_LAUNCHES, Trial, kernel_seconds, noise, ready, timed};
+use super::common::{KERNELS, Stopwatch, TIMED_LAUNCHES, kernel_seconds, noise, timed};
 use crate::direct::{Cuda, Kernel, Memory};
 use crate::report::Column;
 use crate::rig::Subject;
+use crate::trial::{Output, Prepared, Trial, ready};
 
 const TIMED_KERNELS: &[u8] = concat!(include_str!("../../gpu/timed.ptx"), "\0").as_bytes();
 const FLOATS: u32 = 1 << 26;
