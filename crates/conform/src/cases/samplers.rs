@@ -8,7 +8,9 @@ use crate::support::probe::*;
 use crate::support::texels::Format;
 
 pub const CASES: &[Case] = &[
-    case!(gradients_work_in_every_shape, Plain, "`tex.grad` chooses the level of layers, volumes and cubes too."),
+    case!(gradients_work_in_layers, Plain, "`tex.grad` chooses the level of layers too."),
+    // NVIDIA's compiler gives these kernels a stack, which their PTX does not show.
+    case!(gradients_work_in_volumes_and_cubes, Cuda, "`tex.grad` chooses the level of volumes and cubes too."),
     case!(layers_and_cubes_are_gathered, Plain, "`tld4` takes its four texels from a layer or from a face."),
     case!(offsets_may_be_computed, Plain, "Each thread may have a texel offset of its own, at any level."),
     case!(
@@ -54,7 +56,15 @@ fn is_probed(kind: Kind, [.., slice]: [u32; 3]) -> bool {
     !matches!(kind, Kind::CUBE | Kind::CUBE_ARRAY) || slice % 6 == 4
 }
 
-fn gradients_work_in_every_shape(cx: &Context) -> Result<()> {
+fn gradients_work_in_layers(cx: &Context) -> Result<()> {
+    expect_gradients(cx, [Kind::TYPE_1D_ARRAY, Kind::TYPE_2D_ARRAY])
+}
+
+fn gradients_work_in_volumes_and_cubes(cx: &Context) -> Result<()> {
+    expect_gradients(cx, [Kind::TYPE_3D, Kind::CUBE])
+}
+
+fn expect_gradients(cx: &Context, kinds: [Kind; 2]) -> Result<()> {
     let mut prober = Prober::new(cx)?;
     let ptx = |kind| match kind {
         Kind::TYPE_1D_ARRAY => ("a1d", "{layer, x}", "{d0}, {d1}"),
@@ -62,7 +72,7 @@ fn gradients_work_in_every_shape(cx: &Context) -> Result<()> {
         Kind::TYPE_3D => ("3d", "{x, y, z, z}", "{d1, d1, d0, d1}, {d1, d1, d1, d1}"),
         _ => ("cube", "{x, y, z, z}", "{d0, d1, d1, d1}, {d1, d1, d1, d1}"),
     };
-    for_each(cx, [Kind::TYPE_1D_ARRAY, Kind::TYPE_2D_ARRAY, Kind::TYPE_3D, Kind::CUBE], |&kind| {
+    for_each(cx, kinds, |&kind| {
         let (shape, at, gradients) = ptx(kind);
         prober.write_kernel(&format!("tex.grad.{shape}.v4.f32.f32 {{d0, d1, d2, d3}}, [h, {at}], {gradients};"))?;
         let (picture, texture) = pyramid(&prober, kind)?;
