@@ -56,7 +56,7 @@ fn is_native((op, access, ty): (AtomicOp, Access, Type), target: &Target) -> boo
             target.has(Capabilities::SHARED_FLOAT32_ATOMIC_ADD | Capabilities::EXPLICIT_SHARED_LAYOUT)
         }
         (Type::F32, _) => target.has(Capabilities::BUFFER_FLOAT32_ATOMIC_ADD),
-        (Type::F64, Space::Global) => target.has(Capabilities::BUFFER_FLOAT64_ATOMIC_ADD),
+        (Type::F64, Space::Global) => target.has(Capabilities::BUFFER_FLOAT64_ATOMIC_ADD | Capabilities::FLOAT64),
         _ => !ty.is_float() && ty.bytes() >= 4 && !matches!(op, AtomicOp::Inc | AtomicOp::Dec),
     }
 }
