@@ -14,6 +14,7 @@ mod allocators;
 mod chains;
 mod codes;
 mod conformance;
+mod depth;
 mod graphs;
 mod imports;
 mod joins;
@@ -81,6 +82,7 @@ const LISTS: &[&[Test]] = &[
     allocators::TESTS,
     chains::TESTS,
     codes::TESTS,
+    depth::TESTS,
     graphs::TESTS,
     imports::TESTS,
     joins::TESTS,

@@ -24,7 +24,7 @@ mod workspace;
 pub use compile::{Options, Vectors};
 pub use cuvee_ptx::KernelInfo;
 pub use fault::{Fault, FaultKind};
-pub use image::{Format, Image, Images, Level, Number, Sampler, Shape, Source, Wrap};
+pub use image::{Compression, Format, Image, Images, Level, Number, Sampler, Shape, Source, Wrap};
 pub use memory::{MemoryMap, Owner};
 pub use module::{CompileError, Kernel, Module, Variable};
 pub use workers::{Launch, Workers};

@@ -1,6 +1,6 @@
 //! CUDA arrays. Their texels lie in rows, in memory that the context knows.
 
-use cuvee_jit::{Format, Level, Number, Shape};
+use cuvee_jit::{Compression, Format, Level, Number, Shape};
 
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
@@ -67,9 +67,30 @@ pub fn format(code: u32, channels: u32) -> Result<Format> {
         .ok_or(Error::InvalidValue)
 }
 
+/// The same, for an array over a Vulkan image. That may be compressed, or have `widths` for its channels in place of
+/// the descriptor's.
+pub fn borrowed_format(descriptor: &Descriptor, widths: Option<[u8; 4]>) -> Result<Format> {
+    // The codes come in pairs. The second is signed, or else sRGB, which a texture's flag says too.
+    let is_signed = descriptor.format.is_multiple_of(2);
+    let compression = match descriptor.format {
+        0x91 | 0x92 => Compression::Bc1,
+        0x93 | 0x94 => Compression::Bc2,
+        0x95 | 0x96 => Compression::Bc3,
+        0x97 | 0x98 => Compression::Bc4 { is_signed },
+        0x99 | 0x9a => Compression::Bc5 { is_signed },
+        0x9b | 0x9c => Compression::Bc6h { is_signed },
+        0x9d | 0x9e => Compression::Bc7,
+        code => {
+            let described = format(code, descriptor.channels)?;
+            return widths.map_or(Some(described), |it| Format::new(described.number, it)).ok_or(Error::InvalidValue);
+        }
+    };
+    Ok(Format::compressed(compression))
+}
+
 impl Array {
     /// An array whose levels follow each other with no gap from address 0, and its size in bytes.
-    pub fn packed(descriptor: Descriptor, levels: u32) -> Result<(Self, u64)> {
+    pub fn packed(descriptor: Descriptor, format: Format, levels: u32) -> Result<(Self, u64)> {
         let (Descriptor { size: [width, height, depth], flags, .. }, is_layered) =
             (descriptor, descriptor.is_layered());
         if flags & !(LAYERED | SURFACE | CUBEMAP | HINTS) != 0 {
@@ -84,16 +105,15 @@ impl Array {
         };
         require(is_valid && (depth != 0 || !is_layered))?;
 
-        let format = format(descriptor.format, descriptor.channels)?;
         let shrinks = [true, true, shape == Shape::Volume];
         let longest = width.max(height).max(if shrinks[2] { depth } else { 0 });
         let mut address = 0;
         let level = |index: u32| {
             let size =
                 [0, 1, 2].map(|axis| (descriptor.size[axis] as u32 >> (index * u32::from(shrinks[axis]))).max(1));
-            let row_pitch = u64::from(size[0]) * format.bytes();
-            let level = Level { address, size, row_pitch, slice_pitch: row_pitch * u64::from(size[1]) };
-            address += level.slice_pitch * u64::from(size[2]);
+            let [row_pitch, rows, slices] = format.extent(size);
+            let level = Level { address, size, row_pitch, slice_pitch: row_pitch * rows };
+            address += level.slice_pitch * slices;
             level
         };
         let levels = (0..levels.clamp(1, longest.ilog2() + 1)).map(level).collect();

@@ -3,6 +3,7 @@
 //! An object only describes texels. They lie in a range of the [`MemoryMap`], which is looked up when a launch first
 //! uses the object, so a handle that outlives its memory gives a fault.
 
+mod blocks;
 mod format;
 mod plane;
 mod sample;
@@ -12,6 +13,7 @@ mod texels;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+pub use blocks::Compression;
 use cuvee_ptx::ir::{ImageOp, ImageQuery};
 pub use format::{Format, Number, Source};
 use texels::Texels;
@@ -26,6 +28,7 @@ pub struct Level {
     pub address: u64,
     /// Width, height and slices. None is 0.
     pub size: [u32; 3],
+    /// In a compressed format, from one row of blocks to the next.
     pub row_pitch: u64,
     pub slice_pitch: u64,
 }
@@ -50,6 +53,8 @@ pub enum Wrap {
 pub struct Sampler {
     pub wrap: [Wrap; 3],
     pub linear: bool,
+    /// It takes the place of `linear` at a level of detail above 0.
+    pub linear_when_minifying: bool,
     pub linear_between_levels: bool,
     pub normalized: bool,
     /// Filtering crosses the edges of a cube's faces.
@@ -153,7 +158,10 @@ impl InUse {
         let is_plain = |lane: usize| (handle(lane) ^ first) | operands[5].0[lane] | operands[6].0[lane] == 0;
         let plain = lanes & (0..LANES).fold(0, |plain, lane| plain | u32::from(is_plain(lane)) << lane);
         match self.get(memory, first).ok().and_then(|texels| Some((texels, texels.plane()?))) {
-            Some((texels, plane)) => lanes & !plane.sample(texels, [&operands[2], &operands[3]], results, plain),
+            Some((texels, plane)) => {
+                let plain = plain & plane.lanes_with_its_filter(&operands[8]);
+                lanes & !plane.sample(texels, [&operands[2], &operands[3]], results, plain)
+            }
             None => lanes,
         }
     }
@@ -185,6 +193,17 @@ impl InUse {
         };
         words.iter_mut().zip(results).for_each(|(word, result)| *word = result);
         Ok(())
+    }
+}
+
+impl Sampler {
+    /// The level of detail for an instruction that asks for `level`. It may lie beyond an image's last level.
+    fn level_of_detail(&self, level: f32) -> f32 {
+        (level + self.level_bias).max(self.min_level).min(self.max_level).max(0.0)
+    }
+
+    fn is_linear_at(&self, level_of_detail: f32) -> bool {
+        if level_of_detail > 0.0 { self.linear_when_minifying } else { self.linear }
     }
 }
 

@@ -1,12 +1,13 @@
-//! A fast way to sample the commonest textures: one plane of plain channels, with no border.
+//! A fast way to sample the commonest textures: one plane that is not compressed, with no border.
 //!
 //! It works on a group's lanes together, with the format decided once. `sample` defines the results, and this gives the
 //! same bits.
 
 use cuvee_ssa::evaluate::Format as FloatFormat;
 
+use super::format::from_unsigned_float;
 use super::texels::Texels;
-use super::{Image, Number, Shape, Source, Wrap};
+use super::{Image, Number, Sampler, Shape, Source, Wrap};
 use crate::runtime::{LANES, Row};
 
 /// Up to this many texels from the origin, a coordinate's 256ths are exact in single precision.
@@ -23,7 +24,10 @@ pub struct Plane {
     /// The texels in one unit of each coordinate.
     scale: [f32; 2],
     wrap: [Wrap; 2],
+    /// The filter for magnifying.
     is_linear: bool,
+    /// The sampler, if it has another filter for minifying.
+    two_filters: Option<Sampler>,
     swizzle: [Source; 4],
 }
 
@@ -41,20 +45,24 @@ impl Plane {
         if image.shape != Shape::Plane || image.layered || wrap.contains(&Wrap::Border) || width.max(height) > 1 << 24 {
             return None;
         }
+        macro_rules! by_texel {
+            ($decode:expr) => {
+                |plane, texels, axes, lanes| plane.filter(texels, axes, lanes, $decode)
+            };
+        }
         macro_rules! by_channels {
             ($bytes:literal, $decode:expr) => {
                 match image.format.equal_channels()? {
-                    1 => |plane, texels, axes, lanes| plane.filter::<$bytes, $bytes>(texels, axes, lanes, $decode),
-                    2 => |plane, texels, axes, lanes| {
-                        plane.filter::<$bytes, { 2 * $bytes }>(texels, axes, lanes, $decode)
-                    },
-                    _ => |plane, texels, axes, lanes| {
-                        plane.filter::<$bytes, { 4 * $bytes }>(texels, axes, lanes, $decode)
-                    },
+                    1 => by_texel!(|texel| each_channel::<$bytes, $bytes>(texel, $decode)),
+                    2 => by_texel!(|texel| each_channel::<$bytes, { 2 * $bytes }>(texel, $decode)),
+                    _ => by_texel!(|texel| each_channel::<$bytes, { 4 * $bytes }>(texel, $decode)),
                 }
             };
         }
         let filter: Sample = match (image.format.number, image.format.channel_bits()) {
+            _ if image.format.compression().is_some() => return None,
+            (Number::Float, _) if image.format.bits() == [11, 11, 10, 0] => by_texel!(packed_floats),
+            (Number::Unorm, _) if image.format.bits() == [24, 8, 0, 0] => by_texel!(depth_and_stencil),
             (Number::Unorm, 8) => by_channels!(1, |[byte]| f32::from(byte) / 255.0),
             (Number::Unorm, 16) => by_channels!(2, |bytes| f32::from(u16::from_le_bytes(bytes)) / 65535.0),
             (Number::Float, 16) => by_channels!(2, |bytes| FloatFormat::half_to_single(u16::from_le_bytes(bytes))),
@@ -68,8 +76,16 @@ impl Plane {
             scale,
             wrap,
             is_linear: sampler.linear,
+            two_filters: (sampler.linear != sampler.linear_when_minifying).then_some(sampler),
             swizzle: image.format.swizzle(),
         })
+    }
+
+    /// The lanes that may go to [`sample`](Self::sample), by the levels that they ask for.
+    pub fn lanes_with_its_filter(&self, levels: &Row) -> u32 {
+        let Some(sampler) = &self.two_filters else { return u32::MAX };
+        let is_linear = |lane: usize| sampler.is_linear_at(sampler.level_of_detail(f32::from_bits(levels.0[lane])));
+        (0..LANES).fold(0, |lanes, lane| lanes | u32::from(is_linear(lane) == self.is_linear) << lane)
     }
 
     /// Fills the four result rows for `lanes`. Returns those that it has done, which are all but the far-off ones.
@@ -118,13 +134,13 @@ impl Plane {
         Axis { indices, weights }
     }
 
-    /// A channel has `C` bytes, and a texel `N`.
-    fn filter<const C: usize, const N: usize>(
+    /// A texel has `N` bytes.
+    fn filter<const N: usize>(
         &self,
         texels: &Texels,
         [across, down]: &[Axis; 2],
         lanes: u32,
-        decode: impl Fn([u8; C]) -> f32,
+        decode: impl Fn([u8; N]) -> [f32; 4],
     ) -> [[f32; 4]; LANES] {
         let (read, mut results) = (texels.reader::<N>(), [[0.0; 4]; LANES]);
         let mix = |weight: f32, a: [f32; 4], b: [f32; 4]| {
@@ -135,16 +151,30 @@ impl Plane {
             }
         };
         for (lane, result) in results.iter_mut().enumerate().filter(|(lane, _)| lanes >> lane & 1 == 1) {
-            let texel = |i: usize, j: usize| {
-                let bytes = read(across.indices[i][lane], down.indices[j][lane]);
-                let channels = bytes.as_chunks::<C>().0;
-                std::array::from_fn(|channel| if channel < N / C { decode(channels[channel]) } else { 0.0 })
-            };
+            let texel = |i: usize, j: usize| decode(read(across.indices[i][lane], down.indices[j][lane]));
             let row = |j| mix(across.weights[lane], texel(0, j), texel(1, j));
             *result = if self.is_linear { mix(down.weights[lane], row(0), row(1)) } else { texel(0, 0) };
         }
         results
     }
+}
+
+/// Decodes a texel of `N` bytes whose channels each have `C`.
+#[inline]
+fn each_channel<const C: usize, const N: usize>(texel: [u8; N], decode: impl Fn([u8; C]) -> f32) -> [f32; 4] {
+    let channels = texel.as_chunks::<C>().0;
+    std::array::from_fn(|channel| if channel < N / C { decode(channels[channel]) } else { 0.0 })
+}
+
+#[inline]
+fn packed_floats(texel: [u8; 4]) -> [f32; 4] {
+    let bits = u32::from_le_bytes(texel);
+    [from_unsigned_float(bits, 11), from_unsigned_float(bits >> 11, 11), from_unsigned_float(bits >> 22, 10), 0.0]
+}
+
+#[inline]
+fn depth_and_stencil(texel: [u8; 4]) -> [f32; 4] {
+    [(u32::from_le_bytes(texel) & 0xff_ffff) as f32 / 16_777_215.0, f32::from(texel[3]) / 255.0, 0.0, 0.0]
 }
 
 #[cfg(test)]
@@ -165,11 +195,16 @@ mod tests {
         for _ in 0..2000 {
             let kinds = [(Number::Unorm, 8), (Number::Unorm, 16), (Number::Float, 16), (Number::Float, 32)];
             let ((number, bits), channels) = (kinds[rng.usize(..4)], 1 << rng.u32(..3));
-            let format = Format::new(number, std::array::from_fn(|index| if index < channels { bits } else { 0 }));
-            let sources = [Source::Channel(0), Source::Channel(1), Source::Channel(3), Source::Zero, Source::One];
+            let format = match rng.u32(..8) {
+                0 => Format::new(Number::Float, [11, 11, 10, 0]),
+                1 => Format::new(Number::Unorm, [24, 8, 0, 0]),
+                _ => Format::new(number, std::array::from_fn(|index| if index < channels { bits } else { 0 })),
+            };
+            let sources = [&[0, 1, 2, 3].map(Source::Channel)[..], &[Source::Zero, Source::One]].concat();
             let sampler = Sampler {
                 wrap: [(); 3].map(|()| [Wrap::Clamp, Wrap::Repeat, Wrap::Mirror][rng.usize(..3)]),
                 linear: rng.bool(),
+                linear_when_minifying: rng.bool(),
                 linear_between_levels: rng.bool(),
                 normalized: rng.bool(),
                 seamless: false,
@@ -180,7 +215,7 @@ mod tests {
                 border: [0; 4],
             };
             let level = Level { address, size: [rng.u32(1..8), rng.u32(1..8), 1], row_pitch: 128, slice_pitch: 1024 };
-            let format = format.unwrap().swizzled([(); 4].map(|()| sources[rng.usize(..5)]));
+            let format = format.unwrap().swizzled([(); 4].map(|()| sources[rng.usize(..6)]));
             let image =
                 Image { shape: Shape::Plane, layered: false, format, levels: vec![level], sampler: Some(sampler) };
             let (handle, mut rows) = (memory.images.insert(image), [Row([0; 2 * LANES]); 2 * FIRST_RESULT_ROW]);
@@ -192,11 +227,13 @@ mod tests {
                     _ => (rng.f32() * 20.0 - 8.0).to_bits(),
                 };
                 (rows[0].0[2 * lane], rows[2].0[lane], rows[3].0[lane]) = (handle, coordinate(), coordinate());
+                rows[8].0[lane] = [0.0_f32, 0.0, -1.0, 0.25][rng.usize(..4)].to_bits();
             }
             let mut images = InUse::default();
             let left = images.run_together(&memory, ImageOp::Sample, &mut rows, 0xff);
             for lane in (0..LANES).filter(|lane| left >> lane & 1 == 0) {
-                let mut words = [handle, 0, rows[2].0[lane], rows[3].0[lane], 0, 0, 0, 0, 0].map(u64::from);
+                let mut words =
+                    [handle, 0, rows[2].0[lane], rows[3].0[lane], 0, 0, 0, 0, rows[8].0[lane]].map(u64::from);
                 images.run(&memory, ImageOp::Sample, &mut words).unwrap();
                 // Which NaN a sum gives is the compiler's choice.
                 let number = |bits: u32| Some(bits).filter(|&bits| !f32::from_bits(bits).is_nan());
@@ -205,6 +242,6 @@ mod tests {
                 done += 1;
             }
         }
-        assert!(done > 12_000, "only {done} samples took the fast way");
+        assert!(done > 11_000, "only {done} samples took the fast way");
     }
 }

@@ -53,11 +53,11 @@ impl<'a> Texture<'a> {
     }
 
     pub fn sample(&self, at: [f32; 3], level: f32) -> Texel {
-        let Sampler { level_bias, min_level, max_level, linear_between_levels, .. } = *self.sampler;
-        let last = (self.image.levels.len() - 1) as f32;
-        let level = (level + level_bias).max(min_level).min(max_level).max(0.0).min(last);
-        let in_level = |level: i64| self.filter(self.point(at, level as usize));
-        if !linear_between_levels {
+        let level = self.sampler.level_of_detail(level);
+        let is_linear = self.sampler.is_linear_at(level);
+        let level = level.min((self.image.levels.len() - 1) as f32);
+        let in_level = |level: i64| self.filter(self.point(at, level as usize), is_linear);
+        if !self.sampler.linear_between_levels {
             return in_level((level + 0.5) as i64);
         }
         let (finer, weight) = split(level);
@@ -109,8 +109,8 @@ impl<'a> Texture<'a> {
         }
     }
 
-    fn filter(&self, point: Point) -> Texel {
-        if !self.sampler.linear {
+    fn filter(&self, point: Point, is_linear: bool) -> Texel {
+        if !is_linear {
             return self.texel(point, point.at.map(|coordinate| whole(coordinate.floor())), false);
         }
         let [(x, across), (y, down), (z, deep)] = point.at.map(|coordinate| split(coordinate - 0.5));

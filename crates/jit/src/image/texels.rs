@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::Image;
+use super::blocks::{self, Decoder};
 use super::plane::Plane;
 use crate::{MemoryMap, Owner};
 
@@ -12,6 +13,8 @@ use crate::{MemoryMap, Owner};
 pub struct Texels {
     image: Arc<Image>,
     plane: Option<Plane>,
+    /// For a compressed format.
+    decoder: Option<Decoder>,
     _owner: Option<Owner>,
 }
 
@@ -27,17 +30,17 @@ impl Texels {
     pub fn hold(image: Arc<Image>, memory: &MemoryMap) -> Option<Self> {
         let held = memory.hold(image.levels.first()?.address)?;
         for level in &image.levels {
-            let [width, height, slices] = level.size.map(u64::from);
-            let last_row = level.row_pitch.checked_mul(height.checked_sub(1)?)?;
+            let [row_bytes, rows, slices] = image.format.extent(level.size);
+            let last_row = level.row_pitch.checked_mul(rows.checked_sub(1)?)?;
             let last_slice = level.slice_pitch.checked_mul(slices.checked_sub(1)?)?;
             let first = level.address.checked_sub(held.start)?;
-            let end =
-                [last_row, last_slice, width * image.format.bytes()].into_iter().try_fold(first, u64::checked_add)?;
-            if width == 0 || end > held.size {
+            let end = [last_row, last_slice, row_bytes].into_iter().try_fold(first, u64::checked_add)?;
+            if row_bytes == 0 || end > held.size {
                 return None;
             }
         }
-        Some(Self { plane: Plane::of(&image), image, _owner: held.owner })
+        let decoder = image.format.compression().map(Decoder::new);
+        Some(Self { plane: Plane::of(&image), decoder, image, _owner: held.owner })
     }
 
     pub fn image(&self) -> &Image {
@@ -50,7 +53,7 @@ impl Texels {
 
     /// Reads texels of `N` bytes from the first slice of the first level. An index beyond the edge gives the last texel.
     pub fn reader<const N: usize>(&self) -> impl Fn(u32, u32) -> [u8; N] {
-        assert_eq!(self.image.format.bytes(), N as u64);
+        assert!(self.decoder.is_none() && self.image.format.bytes() == N as u64);
         let super::Level { address, size: [width, height, _], row_pitch, .. } = self.image.levels[0];
         move |x, y| {
             let address = address + u64::from(y.min(height - 1)) * row_pitch + u64::from(x.min(width - 1)) * N as u64;
@@ -59,14 +62,13 @@ impl Texels {
         }
     }
 
-    /// `None` if any of the bytes is outside the level. `x` counts bytes.
+    /// `None` if any of the bytes is outside the level. `x` counts bytes, and `y` rows of texels or of blocks.
     pub fn bytes(&self, level: usize, [x, y, slice]: [i64; 3], count: u64) -> Option<Bytes<'_>> {
         let level = self.image.levels.get(level)?;
-        let [width, height, slices] = level.size.map(u64::from);
+        let [row_bytes, rows, slices] = self.image.format.extent(level.size);
         // A negative coordinate becomes a very large one.
         let [x, y, slice] = [x, y, slice].map(|coordinate| coordinate as u64);
-        let inside =
-            count <= 16 && x.checked_add(count)? <= width * self.image.format.bytes() && y < height && slice < slices;
+        let inside = count <= 16 && x.checked_add(count)? <= row_bytes && y < rows && slice < slices;
         inside.then(|| {
             let address = level.address + slice * level.slice_pitch + y * level.row_pitch + x;
             Bytes { start: with_exposed_provenance_mut(address as usize), count: count as usize, _texels: self }
@@ -76,8 +78,20 @@ impl Texels {
     /// The components of one texel.
     pub fn texel(&self, level: usize, [x, y, slice]: [i64; 3]) -> Option<[u32; 4]> {
         let format = &self.image.format;
+        if let Some(decoder) = &self.decoder {
+            return Some(format.decode(self.compressed_texel(decoder, level, [x, y, slice])?.into()));
+        }
         let bytes = self.bytes(level, [x.checked_mul(format.bytes() as i64)?, y, slice], format.bytes())?;
         Some(format.decode(bytes.read()))
+    }
+
+    fn compressed_texel(&self, decoder: &Decoder, level: usize, [x, y, slice]: [i64; 3]) -> Option<u64> {
+        // The last blocks may reach beyond the level's edge.
+        let [width, height, _] = self.image.levels.get(level)?.size;
+        let inside = |index: i64, size: u32| u32::try_from(index).ok().filter(|&index| index < size);
+        let (at, bytes) = ([inside(x, width)?, inside(y, height)?], self.image.format.bytes());
+        let [column, row] = at.map(|index| i64::from(index / blocks::SIDE));
+        Some(decoder.texel(self.bytes(level, [column * bytes as i64, row, slice], bytes)?.read(), at))
     }
 }
 

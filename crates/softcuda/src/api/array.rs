@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cuvee_jit::{Level, Source};
 
 use super::{Out, Status, call, produce, slice};
-use crate::array::{Array, Descriptor, Mipmapped};
+use crate::array::{self, Array, Descriptor, Mipmapped};
 use crate::context::{Context, current};
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
@@ -30,7 +30,9 @@ struct Placement {
 }
 
 fn allocate(context: &Context, descriptor: Option<&Descriptor>, levels: u32) -> Result<Array> {
-    let (mut array, bytes) = Array::packed(*descriptor.ok_or(Error::InvalidValue)?, levels)?;
+    let descriptor = descriptor.ok_or(Error::InvalidValue)?;
+    let (mut array, bytes) =
+        Array::packed(*descriptor, array::format(descriptor.format, descriptor.channels)?, levels)?;
     let start = context.engine.memory.allocate(bytes as usize, Kind::Array)?;
     array.levels.iter_mut().for_each(|level| level.address += start);
     Ok(Array { allocation: Some(start), ..array })
@@ -117,7 +119,8 @@ extern "C" fn cuMipmappedArrayDestroy(array: Handle) -> Status {
 
 /// Lays a mipmapped array over one allocation or registered range, in place of
 /// `cuExternalMemoryGetMappedMipmappedArray`. For each component, `swizzle` has a channel from 0 to 3, or 4 for zero,
-/// or 5 for one.
+/// or 5 for one. `widths` may give each channel's bits, for texels that no `CUarray_format` divides so. The descriptor's
+/// format then gives only their kind of number.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuveeSoftcudaMapArray(
     array: Out<Handle>,
@@ -125,10 +128,11 @@ unsafe extern "C" fn cuveeSoftcudaMapArray(
     placements: *const Placement,
     levels: u32,
     swizzle: Option<&[u8; 4]>,
+    widths: Option<&[u8; 4]>,
 ) -> Status {
     produce(array, || {
-        let context = Context::current()?;
-        let (mut array, _) = Array::packed(*descriptor.ok_or(Error::InvalidValue)?, levels)?;
+        let (context, descriptor) = (Context::current()?, descriptor.ok_or(Error::InvalidValue)?);
+        let (mut array, _) = Array::packed(*descriptor, array::borrowed_format(descriptor, widths.copied())?, levels)?;
         // SAFETY: the caller gives one placement for each level.
         let placements = unsafe { slice(placements, levels as usize) }?;
         require(placements.len() == array.levels.len())?;

@@ -108,9 +108,9 @@ impl Rows {
     fn in_array(array: Handle, at: [usize; 3], width: usize, height: usize) -> Result<Self> {
         let array = array.get::<Array>()?;
         let (level, [x, y, z]) = (array.levels[0], at.map(|index| index as u64));
-        let [texels, rows, slices] = level.size.map(u64::from);
+        let [row_bytes, rows, slices] = array.format.extent(level.size);
         let fits = |start: u64, count: usize, most: u64| start.saturating_add(count as u64) <= most;
-        require(fits(x, width, texels * array.format.bytes()) && fits(y, height, rows) && z < slices)?;
+        require(fits(x, width, row_bytes) && fits(y, height, rows) && z < slices)?;
         Ok(Self { pitch: level.row_pitch, ..device(level.address + z * level.slice_pitch + y * level.row_pitch + x) })
     }
 

@@ -18,6 +18,8 @@ const READ_AS_INTEGER: u32 = 0x01;
 const NORMALIZED: u32 = 0x02;
 const SRGB: u32 = 0x10;
 const SEAMLESS: u32 = 0x40;
+/// softcuda's own, for Vulkan's samplers: a level of detail above 0 takes the filter that the description does not name.
+const MINIFIES_OTHERWISE: u32 = 1 << 31;
 
 /// The start of a `CUDA_RESOURCE_DESC`. Its union's members all begin alike.
 #[repr(C)]
@@ -92,7 +94,7 @@ impl View {
             ([0x01, 0x08, 0x02, 0x09, 0x03, 0x0a, 0x10, 0x20], self.format.checked_sub(1).ok_or(Error::InvalidValue)?);
         let unsupported = || crate::log::unsupported("cuTexObjectCreate with a block-compressed view");
         let format = array::format(*types.get(index as usize / 3).ok_or_else(unsupported)?, 1 << (index % 3))?;
-        require(format.bytes() == image.format.bytes())?;
+        require(format.bytes() == image.format.bytes() && image.format.compression().is_none())?;
         // A borrowed array's swizzle stays, if it still has the same channels.
         let has_same_channels = format.channel_bits() == image.format.channel_bits();
         image.format = if has_same_channels { format.swizzled(image.format.swizzle()) } else { format };
@@ -139,6 +141,7 @@ impl Sampling {
         Ok(Sampler {
             wrap: self.address_modes.map(wrap),
             linear: self.filter == 1 && kind != LINEAR,
+            linear_when_minifying: (self.filter == 1) != (self.flags & MINIFIES_OTHERWISE != 0) && kind != LINEAR,
             linear_between_levels: self.level_filter == 1 && kind == MIPMAPPED,
             normalized,
             seamless: self.flags & SEAMLESS != 0,
@@ -177,7 +180,8 @@ extern "C" fn cuTexObjectCreate(
             view.apply(&mut image)?;
         }
         let (format, sampler) = (sampling.promote(image.format), sampling.sampler(resource.kind)?);
-        require(!format.is_integer() || !(sampler.linear || sampler.linear_between_levels))?;
+        let blends = sampler.linear || sampler.linear_when_minifying || sampler.linear_between_levels;
+        require(!(blends && format.is_integer()))?;
         Ok(context.engine.memory.map.images.insert(Image { format, sampler: Some(sampler), ..image }).into())
     })
 }
@@ -192,7 +196,7 @@ extern "C" fn cuSurfObjectCreate(object: Out<u64>, resource: Option<&Resource>) 
     produce(object, || {
         let resource = resource.filter(|resource| resource.kind == ARRAY).ok_or(Error::InvalidValue)?;
         let (context, array) = (Context::current()?, Handle(resource.start).get::<Array>()?);
-        require(array.descriptor.allows_surfaces())?;
+        require(array.descriptor.allows_surfaces() && array.format.compression().is_none())?;
         Ok(context.engine.memory.map.images.insert(whole(&array)).into())
     })
 }

@@ -105,11 +105,14 @@ impl Array {
     }
 
     /// The memory must be registered. softcuda checks that when a kernel uses the array.
+    ///
+    /// `widths` divides a texel's bits among its channels otherwise than the shape's format does.
     pub fn in_host(
         context: &Arc<Context>,
         levels: &[Placement],
         shape: CUDA_ARRAY3D_DESCRIPTOR,
         swizzle: [Source; 4],
+        widths: Option<&[u8; 4]>,
     ) -> Result<Self> {
         let api = context.enter()?;
         let swizzle = swizzle.map(|source| match source {
@@ -117,9 +120,10 @@ impl Array {
             Source::Zero => 4,
             Source::One => 5,
         });
-        // SAFETY: the count is that of the list.
+        let widths = widths.map_or(ptr::null(), ptr::from_ref);
+        // SAFETY: the count is that of the list, and the widths may be null.
         let raw = output(|raw| unsafe {
-            api.cuveeSoftcudaMapArray(raw, &shape, levels.as_ptr(), levels.len() as u32, &swizzle)
+            api.cuveeSoftcudaMapArray(raw, &shape, levels.as_ptr(), levels.len() as u32, &swizzle, widths)
         })?;
         Ok(Self { context: context.clone(), raw: Raw(raw), _memory: None })
     }

@@ -131,7 +131,7 @@ api! {
     cuveeSoftcudaWatch(context: CUcontext, watcher: *const cuvee_check::RemoteWatcher, hang_seconds: u32);
     cuveeSoftcudaMapArray(
         array: *mut CUmipmappedArray, shape: *const CUDA_ARRAY3D_DESCRIPTOR, levels: *const super::Placement,
-        count: c_uint, swizzle: *const [u8; 4]
+        count: c_uint, swizzle: *const [u8; 4], widths: *const [u8; 4]
     );
     cuMipmappedArrayGetLevel(level: *mut CUarray, array: CUmipmappedArray, index: c_uint);
     cuMipmappedArrayDestroy(array: CUmipmappedArray);

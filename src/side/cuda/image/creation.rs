@@ -2,7 +2,7 @@
 
 use ash::vk::{self, ExternalMemoryHandleTypeFlags as HandleType, ImageCreateFlags as Flags, ImageUsageFlags as Usage};
 
-use super::{Images, format};
+use super::{Images, format, rows};
 use crate::{
     chain::{Chain, Valid},
     error::Result,
@@ -19,6 +19,14 @@ pub struct Fitness {
     pub(super) obstacle: Obstacle,
     /// It may be bound to memory that the layer exports.
     pub(super) is_exportable: bool,
+    /// Its rows lie where those of a linear image with this format would.
+    pub(super) twin: Option<vk::Format>,
+}
+
+impl Fitness {
+    fn unexportable(obstacle: Obstacle) -> Self {
+        Self { obstacle, is_exportable: false, twin: None }
+    }
 }
 
 impl Images {
@@ -28,7 +36,7 @@ impl Images {
         info: Valid<vk::ImageCreateInfo>,
         call: impl FnOnce(&vk::ImageCreateInfo, Fitness) -> T,
     ) -> Result<T> {
-        let as_it_is = |obstacle| Fitness { obstacle: Some(obstacle), is_exportable: false };
+        let as_it_is = |obstacle| Fitness::unexportable(Some(obstacle));
         if info.find::<vk::ImageSwapchainCreateInfoKHR>().is_some_and(|it| it.swapchain != vk::SwapchainKHR::null()) {
             return Ok(call(&info, as_it_is(super::OF_A_SWAPCHAIN)));
         }
@@ -38,8 +46,7 @@ impl Images {
         let unfit = match info.samples {
             _ if info.flags.intersects(Flags::SPARSE_BINDING | Flags::PROTECTED) => Some("it is sparse or protected"),
             _ if !info.usage.intersects(Usage::SAMPLED | Usage::STORAGE) => Some("it is neither sampled nor storage"),
-            _ if !format::has_plain_texels(info.format) => Some("its format is compressed, planar or has a stencil"),
-            vk::SampleCountFlags::TYPE_1 => None,
+            vk::SampleCountFlags::TYPE_1 => format::obstacle(info.format, self.side.profile.pairing),
             _ => Some("it is multisampled"),
         };
         let (mut changed, mut chain) = (*info, info.chain()?);
@@ -51,14 +58,16 @@ impl Images {
                 let obstacle = (unfit.or(is_linear.then_some("CUDA's arrays cannot have linear tiling")))
                     .or(unexportable)
                     .or((info.format == vk::Format::D16_UNORM).then_some("CUDA misreads the tiles of 16-bit depth"));
-                Fitness { obstacle, is_exportable: unexportable.is_none() }
+                Fitness { obstacle, is_exportable: unexportable.is_none(), twin: None }
             }
             Pairing::GpuBesideCpu => {
                 as_it_is("a GPU cannot sample the images of a CPU Vulkan driver; set CUVEE_ROUTE=soft")
             }
-            Pairing::Soft => {
-                Fitness { obstacle: unfit.or_else(|| self.make_linear(&mut changed, &mut chain)), is_exportable: false }
-            }
+            Pairing::Soft if unfit.is_some() => Fitness::unexportable(unfit),
+            Pairing::Soft => match self.find_twin(&changed, &mut chain) {
+                Some(twin) => Fitness { twin: Some(twin), ..Fitness::unexportable(None) },
+                None => Fitness::unexportable(self.make_linear(&mut changed, &mut chain)),
+            },
         };
         Ok(call(&vk::ImageCreateInfo { p_next: chain.head(), ..changed }, fitness))
     }
@@ -80,7 +89,7 @@ impl Images {
             return Some("it is a preinitialised attachment or host copy, which cannot be exported");
         }
         let own = chain.get::<vk::ExternalMemoryImageCreateInfo>().map(|it| it.handle_types).unwrap_or_default();
-        let support = self.support(info, chain, HandleType::OPAQUE_FD).unwrap_or_default();
+        let support = self.support(info, view_formats(chain), HandleType::OPAQUE_FD).unwrap_or_default();
         // For a 32-bit program Wine marks every image for host memory, where a GPU's tiled images do not go.
         let is_wines_mark = own == HandleType::HOST_ALLOCATION_EXT && info.tiling == vk::ImageTiling::OPTIMAL;
         let kept = if is_wines_mark { own & support.compatible_handle_types } else { own };
@@ -94,9 +103,24 @@ impl Images {
         None
     }
 
+    /// The format of a linear image that the driver would lay out like this one.
+    fn find_twin(&self, info: &vk::ImageCreateInfo, chain: &mut Chain) -> Option<vk::Format> {
+        let twin = rows::colour_twin(self.side.driver.id, info.format).filter(|_| !is_external(chain))?;
+        let twin_info = rows::twin_info(twin, info.image_type, info.extent, info.mip_levels, info.array_layers);
+        self.support(&twin_info, Default::default(), HandleType::empty()).map(|_| twin)
+    }
+
     /// Only a linear image's layout can be asked for. The program must lose nothing by the change.
     fn make_linear(&self, info: &mut vk::ImageCreateInfo, chain: &mut Chain) -> Obstacle {
-        if info.tiling == vk::ImageTiling::LINEAR {
+        let is_linear = info.tiling == vk::ImageTiling::LINEAR;
+        // Whoever else opens an external image expects the tiling that the program chose.
+        if !is_linear && is_external(chain) {
+            return Some("it is external, and its tiling is not linear");
+        }
+        if format::has_stencil(info.format) {
+            return Some("even with linear tiling, Vulkan does not say where its depth lies beside its stencil");
+        }
+        if is_linear {
             return None;
         }
         let linear = info.tiling(vk::ImageTiling::LINEAR);
@@ -104,12 +128,8 @@ impl Images {
         let features = unsafe {
             self.side.next.instance.core.get_physical_device_format_properties(self.side.next.physical, info.format)
         };
-        // Whoever else opens an external image expects the tiling that the program chose.
-        if chain.get::<vk::ExternalMemoryImageCreateInfo>().is_some_and(|it| !is_host_memory(it.handle_types)) {
-            return Some("it is external, and its tiling is not linear");
-        }
         if !features.linear_tiling_features.contains(features.optimal_tiling_features)
-            || self.support(&linear, chain, HandleType::empty()).is_none()
+            || self.support(&linear, view_formats(chain), HandleType::empty()).is_none()
         {
             return Some("the Vulkan driver cannot give such an image linear tiling, which softcuda needs");
         }
@@ -121,12 +141,10 @@ impl Images {
     fn support(
         &self,
         info: &vk::ImageCreateInfo,
-        chain: &mut Chain,
+        mut formats: vk::ImageFormatListCreateInfo,
         handle_type: HandleType,
     ) -> Option<vk::ExternalMemoryProperties> {
         let mut external = vk::PhysicalDeviceExternalImageFormatInfo::default().handle_type(handle_type);
-        let mut formats = chain.get::<vk::ImageFormatListCreateInfo>().copied().unwrap_or_default();
-        formats.p_next = std::ptr::null();
         let query = vk::PhysicalDeviceImageFormatInfo2::default()
             .format(info.format)
             .ty(info.image_type)
@@ -151,7 +169,14 @@ impl Images {
     }
 }
 
-/// Wine marks every image so under WoW64.
-fn is_host_memory(types: HandleType) -> bool {
-    HandleType::HOST_ALLOCATION_EXT.contains(types)
+/// The image's list of the formats that its views may have, taken out of its chain.
+fn view_formats<'a>(chain: &'a mut Chain) -> vk::ImageFormatListCreateInfo<'a> {
+    let formats = chain.get::<vk::ImageFormatListCreateInfo>().copied().unwrap_or_default();
+    vk::ImageFormatListCreateInfo { p_next: std::ptr::null(), ..formats }
+}
+
+/// Host memory does not count, since Wine marks every image for it under WoW64.
+fn is_external(chain: &mut Chain) -> bool {
+    let external = chain.get::<vk::ExternalMemoryImageCreateInfo>();
+    external.is_some_and(|it| !HandleType::HOST_ALLOCATION_EXT.contains(it.handle_types))
 }

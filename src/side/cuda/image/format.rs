@@ -7,12 +7,17 @@ use cudarc::driver::sys::{
 };
 use cuvee_ptx::remap::Source;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    profile::Pairing,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Format {
     pub code: CUarray_format,
     pub channels: u32,
+    /// The bits of each channel, where no code divides a texel so. Only softcuda takes them.
+    pub widths: Option<[u8; 4]>,
     pub reading: Reading,
     /// Blue comes first in memory, and red third.
     is_reversed: bool,
@@ -28,7 +33,7 @@ pub enum Reading {
 }
 
 impl Format {
-    pub fn new(format: vk::Format, components: vk::ComponentMapping) -> Result<Self> {
+    pub fn new(format: vk::Format, components: vk::ComponentMapping, pairing: Pairing) -> Result<Self> {
         let (like, is_reversed) = match format {
             F::B8G8R8A8_UNORM => (F::R8G8B8A8_UNORM, true),
             F::B8G8R8A8_SNORM => (F::R8G8B8A8_SNORM, true),
@@ -38,9 +43,10 @@ impl Format {
             F::A2R10G10B10_UNORM_PACK32 => (F::A2B10G10R10_UNORM_PACK32, true),
             _ => (format, false),
         };
-        let (code, channels, reading) =
-            describe(like).ok_or_else(|| Error::refused(format!("CUDA has no format like VK_FORMAT_{format:?}")))?;
-        let mut stored = in_order(channels);
+        let plain = describe(like).map(|(code, channels, reading)| Self::in_order(code, channels, reading));
+        let base = (plain.or_else(|| describe_for_softcuda(like).filter(|_| pairing == Pairing::Soft)))
+            .ok_or_else(|| Error::refused(format!("CUDA has no format like VK_FORMAT_{format:?}")))?;
+        let mut stored = base.swizzle;
         if is_reversed {
             stored.swap(0, 2);
         }
@@ -54,7 +60,11 @@ impl Format {
             Component::A => stored[3],
             _ => stored[index],
         });
-        Ok(Self { code, channels, reading, is_reversed, swizzle })
+        Ok(Self { is_reversed, swizzle, ..base })
+    }
+
+    fn in_order(code: CUarray_format, channels: u32, reading: Reading) -> Self {
+        Self { code, channels, widths: None, reading, is_reversed: false, swizzle: in_order(channels) }
     }
 
     /// The same texels under the code that a resource view can be made of, and that view's format. A texture reads
@@ -180,18 +190,68 @@ fn describe(format: vk::Format) -> Option<(CUarray_format, u32, Reading)> {
     Some((code, channels, Float))
 }
 
+/// The formats that only softcuda is given. CUDA has codes for the compressed ones, but nothing promises that its arrays
+/// lay their blocks out as the Vulkan driver does.
+fn describe_for_softcuda(format: vk::Format) -> Option<Format> {
+    use Reading::{Float, Srgb};
+    // The components are how many of the channels a kernel sees.
+    let like = |code, channels, reading, components| Format {
+        swizzle: in_order(components),
+        ..Format::in_order(code, channels, reading)
+    };
+    Some(match format {
+        F::B10G11R11_UFLOAT_PACK32 => Format { widths: Some([11, 11, 10, 0]), ..like(CU_AD_FORMAT_HALF, 2, Float, 3) },
+        // Vulkan defines the first one's bits. Depth with a stencil is as `rows::colour_twin` says.
+        F::X8_D24_UNORM_PACK32 | F::D24_UNORM_S8_UINT => {
+            Format { widths: Some([24, 8, 0, 0]), ..like(CU_AD_FORMAT_UNORM_INT16X2, 2, Float, 1) }
+        }
+        F::D32_SFLOAT_S8_UINT => like(CU_AD_FORMAT_FLOAT, 2, Float, 1),
+        F::BC1_RGB_UNORM_BLOCK => like(CU_AD_FORMAT_BC1_UNORM, 4, Float, 3),
+        F::BC1_RGB_SRGB_BLOCK => like(CU_AD_FORMAT_BC1_UNORM_SRGB, 4, Srgb, 3),
+        F::BC1_RGBA_UNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC1_UNORM, 4, Float),
+        F::BC1_RGBA_SRGB_BLOCK => Format::in_order(CU_AD_FORMAT_BC1_UNORM_SRGB, 4, Srgb),
+        F::BC2_UNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC2_UNORM, 4, Float),
+        F::BC2_SRGB_BLOCK => Format::in_order(CU_AD_FORMAT_BC2_UNORM_SRGB, 4, Srgb),
+        F::BC3_UNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC3_UNORM, 4, Float),
+        F::BC3_SRGB_BLOCK => Format::in_order(CU_AD_FORMAT_BC3_UNORM_SRGB, 4, Srgb),
+        F::BC4_UNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC4_UNORM, 1, Float),
+        F::BC4_SNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC4_SNORM, 1, Float),
+        F::BC5_UNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC5_UNORM, 2, Float),
+        F::BC5_SNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC5_SNORM, 2, Float),
+        F::BC6H_UFLOAT_BLOCK => Format::in_order(CU_AD_FORMAT_BC6H_UF16, 3, Float),
+        F::BC6H_SFLOAT_BLOCK => Format::in_order(CU_AD_FORMAT_BC6H_SF16, 3, Float),
+        F::BC7_UNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC7_UNORM, 4, Float),
+        F::BC7_SRGB_BLOCK => Format::in_order(CU_AD_FORMAT_BC7_UNORM_SRGB, 4, Srgb),
+        _ => return None,
+    })
+}
+
 /// The one aspect of a format that can be shared.
 pub fn aspect(format: vk::Format) -> vk::ImageAspectFlags {
     match format {
-        F::D16_UNORM | F::D32_SFLOAT => vk::ImageAspectFlags::DEPTH,
+        F::D16_UNORM | F::X8_D24_UNORM_PACK32 | F::D32_SFLOAT => vk::ImageAspectFlags::DEPTH,
+        _ if has_stencil(format) => vk::ImageAspectFlags::DEPTH,
         _ => vk::ImageAspectFlags::COLOR,
     }
 }
 
-/// Whether an image of this format could have a view that CUDA understands: one texel in each block, and one aspect.
-pub fn has_plain_texels(format: vk::Format) -> bool {
-    let colours = F::R4G4_UNORM_PACK8.as_raw()..=F::E5B9G9R9_UFLOAT_PACK32.as_raw();
-    colours.contains(&format.as_raw()) || aspect(format) == vk::ImageAspectFlags::DEPTH
+pub fn has_stencil(format: vk::Format) -> bool {
+    matches!(format, F::D16_UNORM_S8_UINT | F::D24_UNORM_S8_UINT | F::D32_SFLOAT_S8_UINT)
+}
+
+pub fn is_bc(format: vk::Format) -> bool {
+    (F::BC1_RGB_UNORM_BLOCK..=F::BC7_SRGB_BLOCK).contains(&format)
+}
+
+/// Why an image of this format can have no view that this CUDA driver understands.
+pub fn obstacle(format: vk::Format, pairing: Pairing) -> Option<&'static str> {
+    let is_colour = (F::R4G4_UNORM_PACK8..=F::E5B9G9R9_UFLOAT_PACK32).contains(&format);
+    match pairing {
+        _ if is_colour || describe(format).is_some() => None,
+        Pairing::Soft if describe_for_softcuda(format).is_some() => None,
+        Pairing::Soft => Some("its format is planar, compressed but not BC, or another that softcuda lacks"),
+        _ => Some("its format is compressed or planar, or has a stencil or 24 bits of depth"),
+    }
 }
 
 #[cfg(test)]
@@ -205,15 +265,27 @@ mod tests {
     #[test]
     fn a_mapping_that_changes_nothing_is_in_order() {
         let spelled_out = mapping([Component::R, Component::B, Component::ZERO, Component::ONE]);
-        assert!(Format::new(F::R32_SFLOAT, spelled_out).unwrap().is_in_order());
-        assert!(!Format::new(F::R8G8B8A8_UNORM, spelled_out).unwrap().is_in_order());
+        assert!(Format::new(F::R32_SFLOAT, spelled_out, Pairing::SameGpu).unwrap().is_in_order());
+        assert!(!Format::new(F::R8G8B8A8_UNORM, spelled_out, Pairing::SameGpu).unwrap().is_in_order());
     }
 
     #[test]
     fn a_mapping_can_undo_a_reversed_format() {
-        let reversed = Format::new(F::B8G8R8A8_UNORM, Default::default()).unwrap();
+        let reversed = Format::new(F::B8G8R8A8_UNORM, Default::default(), Pairing::SameGpu).unwrap();
         assert_eq!(reversed.swizzle, [2, 1, 0, 3].map(Source::Index));
         let undone = mapping([Component::B, Component::G, Component::R, Component::IDENTITY]);
-        assert!(Format::new(F::B8G8R8A8_UNORM, undone).unwrap().is_in_order());
+        assert!(Format::new(F::B8G8R8A8_UNORM, undone, Pairing::SameGpu).unwrap().is_in_order());
+    }
+
+    #[test]
+    fn nvidias_library_is_given_no_format_that_is_for_softcuda() {
+        let formats = (1..=F::ASTC_12X12_SRGB_BLOCK.as_raw()).map(F::from_raw);
+        let only_soft: Vec<_> = formats.filter(|&format| describe_for_softcuda(format).is_some()).collect();
+        assert_eq!(only_soft.len(), 20);
+        for format in only_soft {
+            assert!(obstacle(format, Pairing::Soft).is_none(), "{format:?}");
+            let refusal = Format::new(format, Default::default(), Pairing::SameGpu).unwrap_err().to_string();
+            assert!(refusal.contains(&format!("{format:?}")), "{refusal}");
+        }
     }
 }

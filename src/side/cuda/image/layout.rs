@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::{
     creation::Fitness,
     format::{self, Format},
+    rows::{self, Rows},
 };
 use crate::{
     error::{Context, Error, Result},
@@ -40,11 +41,13 @@ pub struct Image {
     arrays: Mutex<FxHashMap<Part, Arc<Array>>>,
 }
 
-/// What an array shows. It always has every level, since they decide how far apart the layers are.
+/// What an array shows.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Part {
     pub kind: ViewType,
     pub format: Format,
+    /// On a GPU these are all of them, since they decide how far apart the layers are.
+    pub levels: Range<u32>,
     pub layers: Range<u32>,
 }
 
@@ -94,14 +97,21 @@ impl Image {
         let (next, shape) = (&*side.next, self.shape(part));
         let array = match self.backing(side)? {
             (Backing::Host { address }, offset) => {
+                let rows = self.rows(next)?;
                 let place = |level| {
-                    let layout = self.linear_layout(next, level, part.layers.start);
+                    let layout = rows.layout(level, part.layers.start);
                     let slice_pitch =
                         if self.kind == vk::ImageType::TYPE_3D { layout.depth_pitch } else { layout.array_pitch };
                     Placement { address: address + offset + layout.offset, row_pitch: layout.row_pitch, slice_pitch }
                 };
-                let levels: Vec<_> = (0..self.levels).map(place).collect();
-                Array::in_host(&side.session()?.context, &levels, shape, part.format.swizzle)
+                let levels: Vec<_> = part.levels.clone().map(place).collect();
+                Array::in_host(
+                    &side.session()?.context,
+                    &levels,
+                    shape,
+                    part.format.swizzle,
+                    part.format.widths.as_ref(),
+                )
             }
             (Backing::External(memory), offset) => {
                 let offset = offset + self.layer_offset(side, part.layers.start)?;
@@ -114,6 +124,7 @@ impl Image {
 
     pub fn shape(&self, part: &Part) -> CUDA_ARRAY3D_DESCRIPTOR {
         let (vk::Extent3D { width, height, depth }, layers) = (self.extent, part.layers.len() as u32);
+        let [width, height, depth] = [width, height, depth].map(|size| size.unbounded_shr(part.levels.start).max(1));
         let (height, depth, mut flags) = match part.kind {
             ViewType::TYPE_1D => (0, 0, 0),
             ViewType::TYPE_1D_ARRAY => (0, layers, CUDA_ARRAY3D_LAYERED),
@@ -146,9 +157,10 @@ impl Image {
         let next = &*side.next;
         match self.backing(side)? {
             (Backing::Host { address }, offset) => {
+                let rows = self.rows(next)?;
                 let corners = levels.clone().flat_map(|level| [(level, layers.start), (level, layers.end - 1)]);
                 let (start, end) = corners.fold((u64::MAX, 0), |(start, end), (level, layer)| {
-                    let layout = self.linear_layout(next, level, layer);
+                    let layout = rows.layout(level, layer);
                     (start.min(layout.offset), end.max(layout.offset + layout.size))
                 });
                 // Some drivers give the whole image's size for each part of it.
@@ -168,10 +180,17 @@ impl Image {
         unsafe { next.core.get_image_memory_requirements(self.handle) }.size
     }
 
-    fn linear_layout(&self, next: &Next, mip_level: u32, array_layer: u32) -> vk::SubresourceLayout {
-        let part = vk::ImageSubresource { aspect_mask: format::aspect(self.format), mip_level, array_layer };
-        // SAFETY: the image is live, has this part, and is linear since it has no obstacle.
-        unsafe { next.core.get_image_subresource_layout(self.handle, part) }
+    /// For an image in host memory that has no obstacle.
+    fn rows<'a>(&self, next: &'a Next) -> Result<Rows<'a>> {
+        match self.fitness.twin {
+            Some(twin) => {
+                let info = rows::twin_info(twin, self.kind, self.extent, self.levels, self.layers);
+                // SAFETY: the image got its twin only once the driver had said that it supports this.
+                unsafe { Rows::of_twin(next, &info, self.size(next)) }
+            }
+            // SAFETY: the program is using a view of the image, and with no obstacle and no twin it is linear.
+            None => Ok(unsafe { Rows::of_linear(next, self.handle, format::aspect(self.format)) }),
+        }
     }
 
     fn layer_offset(&self, side: &CudaSide, layer: u32) -> Result<u64> {

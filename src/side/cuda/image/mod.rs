@@ -6,6 +6,7 @@
 mod creation;
 mod format;
 mod layout;
+mod rows;
 mod sampler;
 mod view;
 
@@ -110,7 +111,7 @@ impl Handles for Images {
     }
 
     fn add_sampler(&self, handle: vk::Sampler, info: Valid<vk::SamplerCreateInfo>) {
-        let sampler = Sampler { sampling: Sampling::new(info), views: FxHashSet::default() };
+        let sampler = Sampler { sampling: Sampling::new(info, self.side.profile.pairing), views: FxHashSet::default() };
         self.state.lock().samplers.insert(handle, sampler);
     }
 

@@ -7,7 +7,11 @@ use super::format::{Format, Reading};
 use crate::{
     chain::Valid,
     error::{Error, Result},
+    profile::Pairing,
 };
+
+/// softcuda's own flag: a level of detail above 0 takes the filter that the description does not name.
+const MINIFIES_OTHERWISE: u32 = 1 << 31;
 
 #[derive(Clone, Copy)]
 pub struct Sampling(CUDA_TEXTURE_DESC);
@@ -28,7 +32,7 @@ impl Sampling {
     });
 
     /// An error says what the sampler does that CUDA cannot.
-    pub fn new(info: Valid<vk::SamplerCreateInfo>) -> Result<Self> {
+    pub fn new(info: Valid<vk::SamplerCreateInfo>, pairing: Pairing) -> Result<Self> {
         let reduction = info.find::<vk::SamplerReductionModeCreateInfo>().map(|it| it.reduction_mode);
         let converts = info.find::<vk::SamplerYcbcrConversionInfo>().is_some();
         let custom_border = info.find::<vk::SamplerCustomBorderColorCreateInfoEXT>();
@@ -36,14 +40,15 @@ impl Sampling {
         let custom_border = custom_border.map(|it| unsafe { it.custom_border_color.float32 });
         let lacks = |what: &str| Error::refused(format!("its sampler {what}, which CUDA's textures cannot"));
         // The level's clamps may leave only one of the two filters in use.
-        let filter = match (info.mag_filter, info.min_filter) {
+        let [magnifying, minifying] = match (info.mag_filter, info.min_filter) {
             _ if info.compare_enable == vk::TRUE => Err(lacks("compares depths")),
             _ if converts => Err(lacks("converts from YCbCr")),
             _ if reduction.unwrap_or_default() != vk::SamplerReductionMode::WEIGHTED_AVERAGE => {
                 Err(lacks("takes a minimum or a maximum"))
             }
-            (magnifying, minifying) if magnifying == minifying || info.max_lod <= 0.0 => Ok(magnifying),
-            (_, minifying) if info.min_lod > 0.0 => Ok(minifying),
+            (magnifying, minifying) if magnifying == minifying || info.max_lod <= 0.0 => Ok([magnifying; 2]),
+            (_, minifying) if info.min_lod > 0.0 => Ok([minifying; 2]),
+            (magnifying, minifying) if pairing == Pairing::Soft => Ok([magnifying, minifying]),
             _ => Err(lacks("has different filters for magnifying and minifying")),
         }?;
         let mode = |mode| match mode {
@@ -53,7 +58,15 @@ impl Sampling {
             Mode::CLAMP_TO_BORDER => Ok(CU_TR_ADDRESS_MODE_BORDER),
             _ => Err(lacks("mirrors once and then clamps")),
         };
+        let filter = |filter| match filter {
+            vk::Filter::NEAREST => Ok(CU_TR_FILTER_MODE_POINT),
+            vk::Filter::LINEAR => Ok(CU_TR_FILTER_MODE_LINEAR),
+            _ => Err(lacks("filters cubically")),
+        };
         let mut flags = CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION;
+        if filter(magnifying)? != filter(minifying)? {
+            flags |= MINIFIES_OTHERWISE;
+        }
         if info.unnormalized_coordinates == vk::FALSE {
             flags |= CU_TRSF_NORMALIZED_COORDINATES;
         }
@@ -62,11 +75,7 @@ impl Sampling {
         }
         Ok(Self(CUDA_TEXTURE_DESC {
             addressMode: [mode(info.address_mode_u)?, mode(info.address_mode_v)?, mode(info.address_mode_w)?],
-            filterMode: match filter {
-                vk::Filter::NEAREST => CU_TR_FILTER_MODE_POINT,
-                vk::Filter::LINEAR => CU_TR_FILTER_MODE_LINEAR,
-                _ => return Err(lacks("filters cubically")),
-            },
+            filterMode: filter(magnifying)?,
             flags,
             maxAnisotropy: if info.anisotropy_enable == vk::TRUE { info.max_anisotropy as u32 } else { 1 },
             mipmapFilterMode: match info.mipmap_mode {
@@ -95,15 +104,18 @@ impl Sampling {
         if !matches!(kind, vk::ImageViewType::CUBE | vk::ImageViewType::CUBE_ARRAY) {
             texture.flags &= !CU_TRSF_SEAMLESS_CUBEMAP;
         }
-        for clamp in [&mut texture.minMipmapLevelClamp, &mut texture.maxMipmapLevelClamp] {
-            *clamp = clamp.min((levels - 1) as f32);
+        // A view of one level is minified too, which these clamps would hide. softcuda stops at the last level by itself.
+        if texture.flags & MINIFIES_OTHERWISE == 0 {
+            for clamp in [&mut texture.minMipmapLevelClamp, &mut texture.maxMipmapLevelClamp] {
+                *clamp = clamp.min((levels - 1) as f32);
+            }
         }
         match format.reading {
             Reading::Float => {}
             Reading::Srgb => texture.flags |= CU_TRSF_SRGB,
             // Vulkan lets such a pair be made, for fetches. CUDA refuses it unless the filters are the nearest.
             Reading::Integer => {
-                texture.flags |= CU_TRSF_READ_AS_INTEGER;
+                texture.flags = texture.flags & !MINIFIES_OTHERWISE | CU_TRSF_READ_AS_INTEGER;
                 (texture.filterMode, texture.mipmapFilterMode) = (CU_TR_FILTER_MODE_POINT, CU_TR_FILTER_MODE_POINT);
             }
         }

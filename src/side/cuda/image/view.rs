@@ -9,13 +9,14 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::{
-    format::{Format, Reading},
+    format::{self, Format, Reading},
     layout::{Image, Part},
     sampler::Sampling,
 };
 use crate::{
     chain::Valid,
     error::{Error, Result},
+    profile::Pairing,
     side::cuda::{
         CudaSide,
         api::{ImageObject, Levels},
@@ -56,6 +57,10 @@ impl View {
         let is_sliced = slices.is_some_and(|it| it.slice_offset != 0 || it.slice_count != vk::REMAINING_3D_SLICES_EXT);
         let obstacle = if is_sliced || (image.kind == vk::ImageType::TYPE_3D && info.view_type != ViewType::TYPE_3D) {
             Some("it shows some planes of a 3D image")
+        } else if range.aspect_mask == vk::ImageAspectFlags::STENCIL {
+            Some("it shows a stencil")
+        } else if format::is_bc(image.format) != format::is_bc(info.format) {
+            Some("it shows the blocks of a compressed image as texels")
         } else {
             (min_level > range.base_mip_level as f32).then_some("it has a minimum level of detail")
         };
@@ -80,7 +85,7 @@ impl View {
 
     pub fn make(&self, side: &CudaSide, used: Use, sampling: &Sampling) -> Result<Object> {
         self.check()?;
-        let format = Format::new(self.format, self.components)?;
+        let format = Format::new(self.format, self.components, side.profile.pairing)?;
         let Some(remaps) = &side.remaps else {
             return Ok(Object { cuda: self.make_on_cuda(side, format, used, sampling)?, _needs_rewriting: None });
         };
@@ -115,7 +120,8 @@ impl View {
     }
 
     fn make_on_cuda(&self, side: &CudaSide, format: Format, used: Use, sampling: &Sampling) -> Result<ImageObject> {
-        let mut part = Part { kind: self.array_kind(used), format, layers: self.layers.clone() };
+        let mut part =
+            Part { kind: self.array_kind(used), format, levels: 0..self.image.levels, layers: self.layers.clone() };
         if used == Use::Surface {
             if !self.image.usage.contains(Usage::STORAGE) {
                 return Err(Error::refused("a storage handle needs an image with VK_IMAGE_USAGE_STORAGE_BIT"));
@@ -129,6 +135,11 @@ impl View {
         let levels = match count {
             _ if can_stand_alone && (count == 1 || !sampling.is_normalized()) => Levels::One(self.levels.start),
             _ if count == self.image.levels => Levels::All,
+            // Resource views lack the packed and compressed formats, and softcuda's arrays can begin at any level.
+            _ if side.profile.pairing == Pairing::Soft => {
+                part.levels = self.levels.clone();
+                Levels::All
+            }
             _ => Levels::Some(self.level_range(&mut part)?),
         };
         ImageObject::texture(self.image.array(side, &part)?, &levels, &sampling.describe(&format, self.kind, count))
