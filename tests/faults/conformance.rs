@@ -18,7 +18,8 @@ use crate::rig;
 const TWO_QUEUES: &str = "stand_in";
 
 /// The cases that differ most from their run on a CPU driver.
-const USUAL: [&str; 6] = ["submission::", "memory::", "components::", "textures::", "surfaces::", "image_handles::"];
+const USUAL: [&str; 7] =
+    ["submission::", "memory::", "components::", "textures::", "surfaces::", "game_images::", "image_handles::"];
 const FURTHER: [&str; 8] =
     ["chains::", "cutting::", "devices::", "queries::", "random::", "runs::", "secondaries::", "threads::"];
 /// It measures the process's memory, in which the fakes' journal grows with each call.

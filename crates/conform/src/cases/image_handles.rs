@@ -176,21 +176,30 @@ fn unshareable_views_are_refused(cx: &Context) -> Result<()> {
     let plain = Plan::plane(Format::RGBA8);
     let in_format = |vk| Plan::plane(Format::new(vk, Number::Unorm, &[]));
     let multisampled = Plan { samples: vk::SampleCountFlags::TYPE_4, ..plain.with(Uses::COLOR_ATTACHMENT) };
-    let causes = ["multisampled", "compares", "R5G6B5"];
-    // A shader has all of the driver's formats.
-    for_each(cx, causes.into_iter().filter(|&cause| cx.target != Target::Shader || cause != "R5G6B5"), |&cause| {
+    let shows_texels = vk::ImageCreateFlags::MUTABLE_FORMAT | vk::ImageCreateFlags::BLOCK_TEXEL_VIEW_COMPATIBLE;
+    let causes = ["multisampled", "compares", "compressed", "R5G6B5", "stencil"];
+    // A shader has all of the driver's formats and aspects.
+    for_each(cx, &causes[..if cx.target == Target::Shader { 3 } else { 5 }], |&&cause| {
         let (plan, sampler) = match cause {
             "multisampled" => (multisampled, nearest()),
+            "compressed" => (Plan { flags: shows_texels, ..in_format(vk::Format::BC1_RGB_UNORM_BLOCK) }, nearest()),
             "R5G6B5" => (in_format(vk::Format::R5G6B5_UNORM_PACK16), nearest()),
+            "stencil" => (in_format(vk::Format::D32_SFLOAT_S8_UINT), nearest()),
             _ => (plain, nearest().compare_enable(true)),
         };
         let (picture, descriptor) = (Picture::empty(&prober, plan)?, Descriptor::COMBINED_IMAGE_SAMPLER);
+        let mut view = picture.whole();
+        match cause {
+            "compressed" => view.format = vk::Format::R32G32_UINT,
+            "stencil" => view.subresource_range.aspect_mask = vk::ImageAspectFlags::STENCIL,
+            _ => {}
+        }
         if cx.target == Target::Shader {
             // No instruction that is translated could use such a handle, so no valid work is declined.
-            let handle = prober.ask(&picture.whole(), descriptor, Some(&sampler))?;
+            let handle = prober.ask(&view, descriptor, Some(&sampler))?;
             return expect_eq("the handle", handle.value, 0).and(cx.expect_message(&[cause]));
         }
-        let handle = prober.handle_unless_refused(&picture.whole(), descriptor, Some(&sampler), Some(&[cause]))?;
+        let handle = prober.handle_unless_refused(&view, descriptor, Some(&sampler), Some(&[cause]))?;
         expect_eq("the handle", handle.value, 0)
     })
 }

@@ -59,7 +59,7 @@ fn usual_formats_are_read(cx: &Context) -> Result<()> {
     let prober = Prober::new(cx)?;
     // Hardware takes the sRGB curve from a table.
     let tolerance = |format: &Format| if format.number == Number::Srgb { filter_tolerance(1) } else { EXACT };
-    // CUDA takes another path for some of an image's levels, and has none for a packed format.
+    // NVIDIA's CUDA takes another path for some of an image's levels, and has none for a packed format.
     let forms = Format::usual().into_iter().flat_map(|format| [(format, "one level"), (format, "some levels")]);
     for_each(cx, forms, |(format, levels)| {
         if *levels == "one level" {

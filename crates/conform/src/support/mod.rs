@@ -1,6 +1,7 @@
 //! What the cases share: kernels and shaders, a ready device, and ways to state what is expected.
 
 pub mod bindings;
+pub mod blocks;
 pub mod canvas;
 pub mod chain;
 pub mod cuda;

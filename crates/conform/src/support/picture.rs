@@ -150,8 +150,10 @@ impl Picture {
 
     pub fn holding(mut self, levels: Vec<Level>) -> Result<Self> {
         self.levels = levels;
-        let mut range = self.whole().subresource_range;
-        if self.plan.format.has_stencil() {
+        let (mut range, has_stencil) = (self.whole().subresource_range, self.plan.format.has_stencil());
+        // It has bits set, which would show in a depth that was read with them.
+        let stencil = vk::ClearDepthStencilValue { depth: 0.0, stencil: 0xa5 };
+        if has_stencil {
             range.aspect_mask |= vk::ImageAspectFlags::STENCIL;
         }
         let (device, layout) = (self.image.device(), vk::ImageLayout::GENERAL);
@@ -166,6 +168,10 @@ impl Picture {
         // SAFETY: the regions fit the buffer and the image, which both outlive the run.
         device.run(|commands| unsafe {
             device.cmd_pipeline_barrier(commands.handle(), stage, stage, Default::default(), &[], &[], &[transition]);
+            if has_stencil {
+                device.cmd_clear_depth_stencil_image(commands.handle(), *self.image, layout, &stencil, &[range]);
+                commands.barrier();
+            }
             device.cmd_copy_buffer_to_image(commands.handle(), staging.handle(), *self.image, layout, &regions);
         })?;
         Ok(self)

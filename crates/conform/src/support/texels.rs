@@ -4,6 +4,8 @@ use std::fmt;
 
 use cuvee_client::vk::{self, Format as F, SamplerAddressMode as Mode};
 
+use super::blocks::{self, Palette};
+
 pub type Colour = [f64; 4];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,11 +69,15 @@ impl Format {
     }
 
     pub fn is_depth(&self) -> bool {
-        matches!(self.vk, F::D16_UNORM | F::D32_SFLOAT) || self.has_stencil()
+        matches!(self.vk, F::D16_UNORM | F::X8_D24_UNORM_PACK32 | F::D32_SFLOAT) || self.has_stencil()
     }
 
     pub fn has_stencil(&self) -> bool {
         matches!(self.vk, F::D24_UNORM_S8_UINT | F::D32_SFLOAT_S8_UINT)
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        blocks::FORMATS.iter().any(|format| format.vk == self.vk)
     }
 
     /// As a copy lays it out, which pads 24 bits of depth.
@@ -103,8 +109,7 @@ impl Format {
                 Number::Uint => (unsigned, unsigned as f64),
                 Number::Sint => (signed, signed as f64),
                 Number::Snorm => (signed, signed as f64 / (most / 2) as f64),
-                Number::Srgb if channel < 3 && fraction <= 0.04045 => (unsigned, fraction / 12.92),
-                Number::Srgb if channel < 3 => (unsigned, ((fraction + 0.055) / 1.055).powf(2.4)),
+                Number::Srgb if channel < 3 => (unsigned, from_srgb(fraction)),
                 Number::Unorm | Number::Srgb => (unsigned, fraction),
                 Number::Float if width == 32 => ((fraction as f32).to_bits().into(), (fraction as f32).into()),
                 // A small float from 1/16 up to 1: its exponent field is from 11 to 14. Only a half has a sign.
@@ -138,7 +143,11 @@ impl Level {
         Self { colours: blank.places().map(colour).collect(), ..blank }
     }
 
+    /// Compressed texels keep to the colours on which decoders agree.
     pub fn random(format: &Format, size: [u32; 3], rng: &mut fastrand::Rng) -> Self {
+        if format.is_compressed() {
+            return blocks::level(format, size, Palette::Ends, rng);
+        }
         let mut level = Self { size, bytes: Vec::new(), colours: Vec::new() };
         for _ in 0..size.iter().product() {
             let (texel, colour) = format.random(rng);
@@ -192,6 +201,10 @@ impl Level {
         }
         sum
     }
+}
+
+pub fn from_srgb(value: f64) -> f64 {
+    if value <= 0.04045 { value / 12.92 } else { ((value + 0.055) / 1.055).powf(2.4) }
 }
 
 pub fn blend(from: Colour, to: Colour, weight: f64) -> Colour {
