@@ -45,4 +45,5 @@ mod exit;
 mod launch;
 mod log;
 mod unwind;
+mod vendor;
 mod workaround;

@@ -13,8 +13,9 @@ use crate::{
     error::{Error, Result},
     next::NextInstance,
     profile::{self, Offer, ShaderSupport, Side},
-    settings::{ClientAbi, LAYER_NAME, Route, Settings, Subgroup},
+    settings::{ClientAbi, LAYER_NAME, Route, Settings, Subgroup, Vendor},
     side::cuda::{self, Fallback},
+    vendor::{self, VendorSwap},
 };
 
 /// The revision of both launch extensions that the layer implements, and that of `VK_NVX_image_view_handle`.
@@ -36,6 +37,7 @@ pub struct Physical {
     engine: Engine,
     driver: OnceLock<Arc<VulkanDriver>>,
     service: OnceLock<Result<Service>>,
+    vendor_swap: OnceLock<Option<VendorSwap>>,
 }
 
 /// What serves a physical device.
@@ -56,7 +58,8 @@ impl Physical {
         settings: Arc<Settings>,
         engine: Engine,
     ) -> Self {
-        Self { handle, next, settings, engine, driver: OnceLock::new(), service: OnceLock::new() }
+        let (driver, service, vendor_swap) = Default::default();
+        Self { handle, next, settings, engine, driver, service, vendor_swap }
     }
 
     pub fn driver(&self) -> &Arc<VulkanDriver> {
@@ -217,6 +220,18 @@ impl Physical {
             && self.service().is_ok_and(|service| service.cuda.is_some())
     }
 
+    /// It is decided once, since a program must not see the vendor change when a route that was expected fails to start.
+    pub fn vendor_swap(&self) -> Option<VendorSwap> {
+        *self.vendor_swap.get_or_init(|| {
+            let drivers = (self.settings.vendor == Vendor::Nvidia).then(|| self.driver().properties.vendor_id)?;
+            (drivers != vendor::NVIDIA && self.is_served()).then_some(VendorSwap { drivers, reported: vendor::NVIDIA })
+        })
+    }
+
+    pub fn amend_vendor(&self, properties: &mut vk::PhysicalDeviceProperties) {
+        properties.vendor_id = self.vendor_swap().map_or(properties.vendor_id, |swap| swap.reported);
+    }
+
     /// Changes the properties that the driver has filled in.
     pub fn amend_properties(&self, chain: &mut Output) {
         if let Some(properties) = chain.find::<vk::PhysicalDeviceCudaKernelLaunchPropertiesNV>()
@@ -236,6 +251,7 @@ impl Physical {
         let mut tools = self.driver().tools.clone();
         if !self.driver().is_behind_cuvee() {
             let mut status = self.status();
+            status.extend(self.vendor_swap().map(|swap| format!("; CUVEE_VENDOR hides vendor {:#x}", swap.drivers)));
             status.truncate(status.floor_char_boundary(vk::MAX_DESCRIPTION_SIZE - 1));
             let version = CString::new(env!("CARGO_PKG_VERSION")).unwrap_or_default();
             let tool = vk::PhysicalDeviceToolProperties::default()

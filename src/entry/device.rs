@@ -116,7 +116,8 @@ unsafe fn create(
         )
     });
     ALL_DEVICES.write().push(next.clone());
-    DEVICES.insert(next.handle().as_raw(), DeviceEntry { served, next, hidden, is_nvidias: driver.is_nvidias });
+    let (is_nvidias, vendor_swap) = (driver.is_nvidias, physical.vendor_swap());
+    DEVICES.insert(next.handle().as_raw(), DeviceEntry { served, next, hidden, is_nvidias, vendor_swap });
     Ok(())
 }
 

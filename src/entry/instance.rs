@@ -191,6 +191,7 @@ pub unsafe extern "system" fn get_physical_device_properties2(
     unsafe {
         with_physical(handle, |physical| {
             physical.next.core.get_physical_device_properties2(handle, &mut *out);
+            physical.amend_vendor(&mut (*out).properties);
             physical.amend_properties(&mut Output::new((*out).p_next));
         });
     }
@@ -249,7 +250,9 @@ unsafe fn with_instance<T: Failure>(handle: vk::Instance, body: impl FnOnce(&Ins
     guard(|| unsafe { INSTANCES.get(handle.as_raw()) }.map_or(T::FAILED, body))
 }
 
-unsafe fn with_physical<T: Failure>(handle: vk::PhysicalDevice, body: impl FnOnce(&Physical) -> T) -> T {
+/// # Safety
+/// The physical device must belong to an instance that is not destroyed during the call.
+pub unsafe fn with_physical<T: Failure>(handle: vk::PhysicalDevice, body: impl FnOnce(&Physical) -> T) -> T {
     // SAFETY: the callers' physical device belongs to a live instance.
     guard(|| unsafe { PHYSICALS.get(handle.as_raw()) }.map_or(T::FAILED, |(physical, _)| body(physical)))
 }

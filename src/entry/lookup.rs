@@ -7,7 +7,7 @@ use cuvee_ffi::commands::Command;
 
 use super::{
     DEVICES, INSTANCES, addresses, barriers, commands, descriptors, device, generated, guard, image, instance, launch,
-    layer, memory, objects, pools, queries, queue, slots, transfers, unknown, wait,
+    layer, memory, objects, pools, queries, queue, slots, transfers, unknown, vendor, wait,
 };
 use crate::{device::Device, driver::Api, profile::Side};
 
@@ -29,7 +29,8 @@ pub unsafe extern "system" fn get_instance_proc_addr(
         let below = instance?.next.find(name)?;
         // The loader takes the device commands of `VK_EXT_debug_utils` from here, so these hooks serve every device.
         let debug_utils = || text.contains("DebugUtils").then(|| naming_hook(text).or_else(|| command_hook(text)));
-        instance_hook(text).or_else(|| debug_utils()?).map_or(Some(below), function)
+        let for_vendor = vendor::instance_hook(&instance?.settings, text);
+        instance_hook(text).or(for_vendor).or_else(|| debug_utils()?).map_or(Some(below), function)
     })
 }
 
@@ -41,6 +42,7 @@ pub unsafe extern "system" fn get_device_proc_addr(device: vk::Device, name: *co
             ("vkGetDeviceProcAddr", _) => function(get_device_proc_addr as Hook),
             ("vkDestroyDevice", _) => function(device::destroy_device as Hook),
             (text, _) if entry.hidden.contains(text) => None,
+            (text, _) if let Some(hook) = entry.vendor_swap.and_then(|_| vendor::device_hook(text)) => function(hook),
             (text, Some(device)) => served_command(device, name, text),
             (_, None) => entry.next.get_proc(name),
         }

@@ -28,6 +28,7 @@ mod slots;
 mod submission;
 mod transfers;
 mod unknown;
+mod vendor;
 mod wait;
 
 use std::{
@@ -42,7 +43,7 @@ use parking_lot::RwLock;
 use self::{hidden::HiddenCommands, registry::Registry};
 use crate::{
     device::Device, instance::Instance, kernel::Kernel, messenger::Messengers, next::Next, physical::Physical,
-    record::CommandBuffer, submit::Queue,
+    record::CommandBuffer, submit::Queue, vendor::VendorSwap,
 };
 
 static INSTANCES: Registry<Instance, 64> = Registry::new();
@@ -61,6 +62,7 @@ struct DeviceEntry {
     hidden: HiddenCommands,
     /// Its driver is NVIDIA's own.
     is_nvidias: bool,
+    vendor_swap: Option<VendorSwap>,
 }
 
 /// What an entry point returns when it has panicked, or has been given a handle that the layer does not know.

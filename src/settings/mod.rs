@@ -26,6 +26,13 @@ pub enum Subgroup {
     Warp,
 }
 
+/// Whose vendor ID a served device reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vendor {
+    Driver,
+    Nvidia,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Join {
     Auto,
@@ -46,6 +53,7 @@ pub struct Settings {
     pub cuda_library: Option<PathBuf>,
     pub cuda_device: Option<u32>,
     pub subgroup: Subgroup,
+    pub vendor: Vendor,
     pub join: Join,
     /// `None` to find out.
     client_abi: Option<ClientAbi>,
@@ -100,6 +108,7 @@ impl Settings {
             cuda_library: reader.path("cuda_library"),
             cuda_device: reader.number("cuda_device", 0, "a number such as 0 or 1"),
             subgroup: reader.choice("subgroup", &[("driver", Subgroup::Driver), ("warp", Subgroup::Warp)]),
+            vendor: reader.choice("vendor", &[("driver", Vendor::Driver), ("nvidia", Vendor::Nvidia)]),
             join: reader.choice("join", &[("auto", Join::Auto), ("relay", Join::Relay)]),
             client_abi: reader.choice(
                 "client_abi",

@@ -38,6 +38,7 @@ mod startup;
 mod state;
 mod sweep;
 mod traces;
+mod vendor;
 
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -104,6 +105,7 @@ const LISTS: &[&[Test]] = &[
     slots::TESTS,
     startup::TESTS,
     state::TESTS,
+    vendor::TESTS,
 ];
 
 /// The exit status of a test that cannot run here, and has printed why.
@@ -150,7 +152,8 @@ fn child() -> Command {
 }
 
 fn without_settings(mut command: Command) -> Command {
-    for variable in ["CUVEE_ROUTE", "CUVEE_CUDA_LIBRARY", "CUVEE_CUDA_DEVICE", "CUVEE_JOIN", "VK_INSTANCE_LAYERS"] {
+    let settings = ["CUVEE_ROUTE", "CUVEE_CUDA_LIBRARY", "CUVEE_CUDA_DEVICE", "CUVEE_JOIN", "CUVEE_VENDOR"];
+    for variable in settings.into_iter().chain(["VK_INSTANCE_LAYERS"]) {
         command.env_remove(variable);
     }
     // Mesa's implicit layer crashes when a driver fails to list its extensions.

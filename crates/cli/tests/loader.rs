@@ -24,6 +24,7 @@ fn main() -> ExitCode {
     let tests = named![
         the_demo_draws_the_documented_picture,
         info_shows_the_route_or_why_there_is_none,
+        the_vendor_setting_works_in_the_layer_and_in_the_shim,
         one_variable_is_enough_after_installing,
         the_implicit_layer_is_off_until_it_is_enabled,
         the_implicit_layer_is_harmless_beside_the_explicit_one,
@@ -62,16 +63,18 @@ fn json(command: &mut Command) -> Value {
     serde_json::from_str(&succeeds(command)).unwrap()
 }
 
+/// What `cuvee info --json` says of lavapipe.
+fn lavapipe(command: &mut Command) -> Value {
+    let is_lavapipe = |device: &&Value| device["name"].as_str().unwrap().starts_with("llvmpipe");
+    json(command)["devices"].as_array().unwrap().iter().find(is_lavapipe).unwrap().clone()
+}
+
 fn the_demo_draws_the_documented_picture(sandbox: &Sandbox) {
     succeeds(&mut sandbox.cuvee(&["demo", "--route=soft", "--device=llvmpipe", "--width=320"]));
     expect_documented_picture(sandbox);
 }
 
 fn info_shows_the_route_or_why_there_is_none(sandbox: &Sandbox) {
-    let lavapipe = |command: &mut Command| {
-        let is_lavapipe = |device: &&Value| device["name"].as_str().unwrap().starts_with("llvmpipe");
-        json(command)["devices"].as_array().unwrap().iter().find(is_lavapipe).unwrap().clone()
-    };
     let served = lavapipe(&mut sandbox.cuvee(&["info", "--json", "--route=soft"]));
     assert_eq!(served["route"], "soft");
     assert!(served["compute_capability"].is_string());
@@ -81,6 +84,20 @@ fn info_shows_the_route_or_why_there_is_none(sandbox: &Sandbox) {
     let unserved = lavapipe(sandbox.cuvee(&["info", "--json", "--route=cuda"]).env("CUVEE_CUDA_LIBRARY", "/absent.so"));
     assert!(unserved["route"].is_null() && unserved["compute_capability"].is_null());
     assert!(unserved["detail"].as_str().unwrap().contains("/absent.so"), "{unserved}");
+}
+
+fn the_vendor_setting_works_in_the_layer_and_in_the_shim(sandbox: &Sandbox) {
+    let (mesa, nvidia) = (0x1_0005, 0x10de);
+    assert_eq!(lavapipe(&mut sandbox.cuvee(&["info", "--json"]))["vendor_id"], mesa);
+
+    fs::write(sandbox.path("vk_layer_settings.txt"), "cuvee_cuda.vendor = NVIDIA\n").unwrap();
+    // Below a second copy of the library, the shim is the one that serves the device.
+    for start in [&[][..], &["run", "--icd", "--", TOOL]] {
+        let device = lavapipe(sandbox.cuvee(start).args(["info", "--json", "--route=soft"]));
+        assert!(device["vendor_id"] == nvidia && device["route"] == "soft", "{device}");
+        assert!(device["detail"].as_str().unwrap().ends_with("CUVEE_VENDOR hides vendor 0x10005"), "{device}");
+    }
+    succeeds(sandbox.cuvee(&["run", "--icd", "--", TOOL]).args(PROGRAM).env("VK_LOADER_LAYERS_DISABLE", "~all~"));
 }
 
 fn one_variable_is_enough_after_installing(sandbox: &Sandbox) {

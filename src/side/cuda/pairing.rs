@@ -8,9 +8,8 @@ use crate::{
     error::{Context, Error, Result},
     profile::Pairing,
     settings::{Route, Settings},
+    vendor,
 };
-
-const NVIDIA_VENDOR: u32 = 0x10de;
 
 /// What `auto` does on a CPU Vulkan device when NVIDIA's driver starts, but it is not clear which GPU to use.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +36,7 @@ pub fn has_softcuda() -> bool {
 }
 
 fn pair_gpu(driver: &VulkanDriver, settings: &Settings) -> Result<Device> {
-    if driver.properties.vendor_id != NVIDIA_VENDOR {
+    if driver.properties.vendor_id != vendor::NVIDIA {
         return Err(Error::refused("it is no NVIDIA GPU; unset CUVEE_ROUTE to run kernels as shaders"));
     }
     if settings.route == Route::Soft {

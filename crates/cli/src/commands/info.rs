@@ -33,6 +33,8 @@ struct Info {
 struct DeviceInfo {
     index: usize,
     name: String,
+    /// As programs see it, so `CUVEE_VENDOR` changes it.
+    vendor_id: u32,
     driver: Option<String>,
     vulkan: String,
     route: Option<String>,
@@ -82,6 +84,7 @@ impl DeviceInfo {
         Ok(Self {
             index,
             name: adapter.name(),
+            vendor_id: adapter.properties.vendor_id,
             driver: adapter.driver(),
             vulkan: format!("{}.{}", vk::api_version_major(version), vk::api_version_minor(version)),
             route: status.as_ref().and_then(|status| status.route).map(|route| route.to_string()),
@@ -131,6 +134,7 @@ impl fmt::Display for DeviceInfo {
             "" => Ok(()),
             _ => writeln!(f, "  {name:20}{value}"),
         };
+        row("Vendor ID", &format!("{:#x}", self.vendor_id))?;
         row("Driver", self.driver.as_deref().unwrap_or_default())?;
         row("Vulkan", &self.vulkan)?;
         row("Route", self.route.as_deref().unwrap_or("none"))?;
