@@ -10,6 +10,7 @@
 mod entry;
 
 mod device;
+mod hidden_offer;
 mod instance;
 
 mod physical;

@@ -151,6 +151,17 @@ impl Next {
         unsafe { cast(self.find(name)) }
     }
 
+    /// Ends the host's access to coherent memory of the layer's, under a capture tool. GFXReconstruct maps a copy, and
+    /// fills a page when it is first touched. Only a submission or a flush writes the page back and has it filled again.
+    ///
+    /// # Safety
+    /// The memory must be mapped whole.
+    pub unsafe fn flush(&self, memory: vk::DeviceMemory) {
+        let whole = vk::MappedMemoryRange::default().memory(memory).size(vk::WHOLE_SIZE);
+        // SAFETY: the caller vouches for the range. Coherent memory needs no flush, so the driver's result is no matter.
+        let _ = unsafe { self.core.flush_mapped_memory_ranges(&[whole]) };
+    }
+
     /// Prepares a queue or a command buffer that did not pass through the loader, so that the layers below can dispatch on it.
     ///
     /// # Safety

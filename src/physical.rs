@@ -82,6 +82,7 @@ impl Physical {
             let name = &self.driver().name;
             let found = self.check_without_cuda().and_then(|()| self.find_service(fallback));
             found
+                .map_err(|error| self.driver().suspect_tool(error))
                 .inspect(|service| match (&service.cuda, &service.cuda_failure) {
                     (Some(cuda), _) => {
                         tracing::info!("{name} is paired with CUDA device {}, {}", cuda.ordinal, cuda.name)
@@ -148,7 +149,7 @@ impl Physical {
     /// Every Wine process lists extensions, and few launch a kernel. So where a route is all but sure to be found,
     /// NVIDIA's libcuda is not started to make sure: a driver with its own path comes with it, and a CPU driver has
     /// softcuda.
-    fn is_served(&self) -> bool {
+    pub fn is_served(&self) -> bool {
         let is_expected = || match self.driver().is_cpu() {
             true => self.settings.route == Route::Auto && cuda::has_softcuda(),
             false => profile::sides_for(self.driver(), self.settings.route).contains(Side::Native),

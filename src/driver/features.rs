@@ -184,6 +184,17 @@ impl Feature {
     pub const FMA_32: Self = Self::fma("shaderFmaFloat32", 1);
     pub const FMA_64: Self = Self::fma("shaderFmaFloat64", 2);
 
+    const NEWER_THAN_GFXRECONSTRUCT_0: [Self; 8] = [
+        Self::MAINTENANCE_8,
+        Self::MAXIMAL_RECONVERGENCE,
+        Self::COOPERATIVE_MATRICES,
+        Self::BFLOAT16,
+        Self::BFLOAT16_MATRICES,
+        Self::FMA_16,
+        Self::FMA_32,
+        Self::FMA_64,
+    ];
+
     /// A member of `VkPhysicalDeviceShaderFmaFeaturesKHR`, which is newer than ash.
     const fn fma(name: &'static str, member: usize) -> Self {
         let offset = size_of::<vk::BaseInStructure>() + member * size_of::<vk::Bool32>();
@@ -198,6 +209,11 @@ impl Feature {
     pub(super) unsafe fn query(next: &NextInstance, handle: vk::PhysicalDevice, driver: &VulkanDriver) -> Vec<Self> {
         let mut features: Vec<_> =
             Self::ALL.iter().copied().filter(|it| it.extension.is_none_or(|name| driver.lists(name))).collect();
+        // Workaround "GFXReconstruct's wrappers": a command that it does not know goes down with its own handle in it,
+        // and a create info's chain ends at the first such struct.
+        if driver.is_behind_wrapping_gfxreconstruct() {
+            features.retain(|feature| !Self::NEWER_THAN_GFXRECONSTRUCT_0.contains(feature));
+        }
         let mut chain = Chain::default();
         chain.get_or_add::<vk::PhysicalDeviceFeatures2>();
         features.iter().for_each(|feature| _ = chain.flag(feature.own));

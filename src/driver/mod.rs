@@ -4,13 +4,13 @@ mod descriptors;
 mod features;
 mod subgroup;
 
-use std::{ffi::CStr, ptr};
+use std::{borrow::Cow, ffi::CStr, ptr};
 
 use ash::vk;
 pub use descriptors::DescriptorLimits;
 
 pub use self::{features::Feature, subgroup::Reported};
-use crate::{next::NextInstance, settings::LAYER_NAME};
+use crate::{error::Error, next::NextInstance, settings::LAYER_NAME};
 
 /// One of the two launch extensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,6 +115,32 @@ impl VulkanDriver {
     /// Whether this layer is below, by its own report.
     pub fn is_behind(&self, layer: &CStr) -> bool {
         self.tools.iter().any(|tool| tool.layer_as_c_str() == Ok(layer))
+    }
+
+    /// Whether a capture tool is below, whose `vkMapMemory` may give a copy of the memory.
+    pub fn is_captured(&self) -> bool {
+        self.tools.iter().any(|tool| tool.purposes.contains(vk::ToolPurposeFlags::TRACING))
+    }
+
+    /// GFXReconstruct wraps handles before version 1.
+    fn is_behind_wrapping_gfxreconstruct(&self) -> bool {
+        self.tools.iter().any(|tool| {
+            tool.name_as_c_str() == Ok(c"GFXReconstruct")
+                && tool.version_as_c_str().is_ok_and(|version| version.to_bytes().starts_with(b"0."))
+        })
+    }
+
+    /// The name of a tool below that says that it changes the driver's features.
+    pub fn tool_that_hides(&self) -> Option<Cow<'_, str>> {
+        let tool = self.tools.iter().find(|tool| tool.purposes.contains(vk::ToolPurposeFlags::MODIFYING_FEATURES))?;
+        Some(tool.name_as_c_str().unwrap_or_default().to_string_lossy())
+    }
+
+    /// Adds such a tool to an error about what the driver lacks, which may then not be the driver's doing.
+    pub fn suspect_tool(&self, error: Error) -> Error {
+        let Some(tool) = self.tool_that_hides() else { return error };
+        let hint = "is below Cuvee, and may hide what the driver has; run the program without it";
+        Error::new(error.code(), format_args!("{error}. {tool} {hint}"))
     }
 
     unsafe fn query_version_1_2(&mut self, next: &NextInstance, handle: vk::PhysicalDevice) {

@@ -13,7 +13,7 @@ use crate::{
     chain::{Valid, array},
     device::{Device, DeviceRequest, not_available},
     error::{Error, Result},
-    exit,
+    exit, hidden_offer,
     messenger::Messengers,
     next::{Below, Next, NextInstance, cast},
     physical::Physical,
@@ -51,6 +51,7 @@ pub unsafe extern "system" fn create_device(
         let Some((physical, messengers)) = (unsafe { PHYSICALS.get(handle.as_raw()) }) else {
             return vk::Result::ERROR_INITIALIZATION_FAILED;
         };
+        hidden_offer::note_device();
         // SAFETY: these are the loader's arguments for this command.
         match unsafe { create(physical, messengers, Valid::new(info), allocator, out) } {
             Ok(()) => vk::Result::SUCCESS,
@@ -80,10 +81,18 @@ unsafe fn create(
     let profile = request.profile(physical)?;
     let mut amended = request.amend(driver, profile.as_ref().map(|(profile, _)| profile))?;
     let create = physical.next.core.fp_v1_0().create_device;
-    amended.with_info(|info| {
+    let made = amended.with_info(|info| {
         let _turn = driver.is_nvidias.then(|| NvxTurn::take(NvxCall::Device));
         // SAFETY: the create info is the program's, with extensions and features that the driver has.
         unsafe { create(physical.handle, info, allocator, out) }.result()
+    });
+    made.map_err(|code| match code {
+        vk::Result::ERROR_EXTENSION_NOT_PRESENT | vk::Result::ERROR_FEATURE_NOT_PRESENT
+            if !request.wishes(driver).apis.is_empty() =>
+        {
+            driver.suspect_tool(code.into())
+        }
+        _ => code.into(),
     })?;
 
     let is_validated = driver.is_behind(c"VK_LAYER_KHRONOS_validation");

@@ -11,7 +11,7 @@ use std::{
 use ash::vk::{self, Handle};
 use cuvee_ffi::commands::{Command, Commands};
 
-use super::{ALL_DEVICES, COMMAND_BUFFERS, Failure};
+use super::{COMMAND_BUFFERS, Failure, device_of};
 use crate::{
     chain::{Copier, links},
     error::Error,
@@ -48,10 +48,8 @@ pub unsafe fn pass_on<T>(
     buffer: vk::CommandBuffer,
     call: impl FnOnce(&Commands, vk::CommandBuffer) -> Option<T>,
 ) -> Option<T> {
-    // SAFETY: these are live dispatchable objects. Those of one device start with the same pointer of the loader's.
-    let dispatch = |object: u64| unsafe { *(object as *const usize) };
-    let next =
-        ALL_DEVICES.read().iter().find(|next| dispatch(next.handle().as_raw()) == dispatch(buffer.as_raw()))?.clone();
+    // SAFETY: see the module's requirements.
+    let next = unsafe { device_of(buffer) }?;
     call(&next.commands, buffer)
 }
 

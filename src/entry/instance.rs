@@ -11,6 +11,7 @@ use super::{Failure, INSTANCES, PHYSICALS, count_or_fill, guard, settings};
 use crate::{
     chain::{Output, array, links},
     error::Error,
+    hidden_offer,
     instance::{Instance, InstanceRequest},
     messenger::Messenger,
     next::{Below, NextInstance, cast},
@@ -162,7 +163,10 @@ pub unsafe extern "system" fn enumerate_device_extension_properties(
     unsafe {
         with_physical(handle, |physical| match layer.as_ref() {
             None | Some(0) => match physical.extensions() {
-                Ok(extensions) => count_or_fill(&extensions, count, out, |&extension, out| out.write(extension)),
+                Ok(extensions) => {
+                    hidden_offer::note_listing(physical);
+                    count_or_fill(&extensions, count, out, |&extension, out| out.write(extension))
+                }
                 Err(code) => code,
             },
             Some(_) => (physical.next.core.fp_v1_0().enumerate_device_extension_properties)(handle, layer, count, out),

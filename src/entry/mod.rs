@@ -42,8 +42,8 @@ use parking_lot::RwLock;
 
 use self::{hidden::HiddenCommands, registry::Registry};
 use crate::{
-    device::Device, instance::Instance, kernel::Kernel, messenger::Messengers, next::Next, physical::Physical,
-    record::CommandBuffer, submit::Queue, vendor::VendorSwap,
+    device::Device, error::Error, instance::Instance, kernel::Kernel, messenger::Messengers, next::Next,
+    physical::Physical, record::CommandBuffer, submit::Queue, vendor::VendorSwap,
 };
 
 static INSTANCES: Registry<Instance, 64> = Registry::new();
@@ -113,12 +113,47 @@ unsafe fn ours_or_drivers<T: Failure, F: Copy>(
     drivers: impl FnOnce(F) -> T,
 ) -> T {
     // SAFETY: the caller vouches for the device.
-    let Some(entry) = (unsafe { DEVICES.get(handle.as_raw()) }) else { return T::FAILED };
+    let Some(entry) = (unsafe { DEVICES.get(handle.as_raw()) }) else {
+        // SAFETY: as above.
+        guard(|| unsafe { report_wrapped(handle, name) });
+        return T::FAILED;
+    };
     guard(|| match entry.served.as_ref().filter(|device| is_ours(device)) {
         Some(device) => ours(device),
         // SAFETY: the caller vouches for the type.
         None => unsafe { entry.next.typed(name) }.map_or(T::FAILED, drivers),
     })
+}
+
+/// A layer that wraps handles gives the program the next layer's function for a command that it does not know. That
+/// function then gets the wrapper, whose contents are the other layer's secret.
+///
+/// # Safety
+/// The device must be null or live.
+#[cold]
+unsafe fn report_wrapped(wrapper: vk::Device, command: &CStr) {
+    let error = Error::refused(format_args!(
+        "{} got a device that is not Cuvee's. A layer above Cuvee that wraps handles and does not know the command \
+         does this, such as GFXReconstruct 0.9; put Cuvee first among the layers",
+        command.to_string_lossy()
+    ));
+    // SAFETY: the caller vouches for the wrapper, and the device behind it is live for as long.
+    let entry = (!wrapper.is_null()).then(|| unsafe { DEVICES.get(device_of(wrapper)?.handle().as_raw()) }).flatten();
+    match entry.and_then(|entry| entry.served.as_ref()) {
+        Some(device) => device.messengers.report(&error),
+        None => tracing::error!("{error}"),
+    }
+}
+
+/// The device of a dispatchable object that the layer has no record of.
+///
+/// # Safety
+/// The object must be live.
+unsafe fn device_of(object: impl Handle) -> Option<Arc<Next>> {
+    // SAFETY: these are live dispatchable objects. Those of one device start with the same pointer of the loader's.
+    let dispatch = |object: u64| unsafe { *(object as *const usize) };
+    let wanted = dispatch(object.as_raw());
+    ALL_DEVICES.read().iter().find(|next| dispatch(next.handle().as_raw()) == wanted).cloned()
 }
 
 /// Answers a query for an array: its length if `out` is null, and otherwise as many elements as fit.

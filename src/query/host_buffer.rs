@@ -13,6 +13,7 @@ pub struct HostBuffer {
     memory: vk::DeviceMemory,
     mapped: usize,
     size: usize,
+    is_captured: bool,
 }
 
 impl HostBuffer {
@@ -26,8 +27,9 @@ impl HostBuffer {
             flags.flags = vk::MemoryAllocateFlags::DEVICE_ADDRESS;
         }
         let wanted = vk::MemoryPropertyFlags::HOST_VISIBLE | vk::MemoryPropertyFlags::HOST_COHERENT;
+        let (handle, is_captured) = (vk::Buffer::null(), driver.is_captured());
         let mut buffer =
-            Self { next: next.clone(), handle: vk::Buffer::null(), memory: vk::DeviceMemory::null(), mapped: 0, size };
+            Self { next: next.clone(), handle, memory: vk::DeviceMemory::null(), mapped: 0, size, is_captured };
         // SAFETY: this makes, binds and maps a buffer in the usual way, and `drop` releases what was made.
         unsafe {
             buffer.handle =
@@ -57,14 +59,26 @@ impl HostBuffer {
     /// Neither the device nor another thread may be using the contents.
     pub(super) unsafe fn edit<T>(&self, edit: impl FnOnce(&mut [u8]) -> T) -> T {
         // SAFETY: the mapping has this size, and the caller vouches that nothing else uses it.
-        edit(unsafe { slice::from_raw_parts_mut(self.mapped as *mut u8, self.size) })
+        let result = edit(unsafe { slice::from_raw_parts_mut(self.mapped as *mut u8, self.size) });
+        self.end_access();
+        result
     }
 
     /// # Safety
     /// The device must not be writing the contents.
-    pub(super) unsafe fn words(&self) -> &[u64] {
+    pub(super) unsafe fn words(&self) -> Vec<u64> {
         // SAFETY: the mapping has this size and is aligned, and the caller vouches that it does not change.
-        unsafe { slice::from_raw_parts(self.mapped as *const u64, self.size / 8) }
+        let words = unsafe { slice::from_raw_parts(self.mapped as *const u64, self.size / 8) }.to_vec();
+        self.end_access();
+        words
+    }
+
+    /// The host's accesses come between the pieces of one submission, where a capture tool expects none.
+    fn end_access(&self) {
+        if self.is_captured {
+            // SAFETY: `new` has mapped all of the memory.
+            unsafe { self.next.flush(self.memory) };
+        }
     }
 }
 

@@ -84,7 +84,7 @@ impl StagedCopy {
             // SAFETY: the caller vouches that the device has written all of these, and the lock keeps other threads out.
             parts
                 .iter()
-                .for_each(|part| unsafe { self.staging.edit(|staged| add(staged, query, part.result.words())) });
+                .for_each(|part| unsafe { self.staging.edit(|staged| add(staged, query, &part.result.words())) });
         }
     }
 }

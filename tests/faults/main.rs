@@ -37,6 +37,7 @@ mod slots;
 mod startup;
 mod state;
 mod sweep;
+mod tools;
 mod traces;
 mod vendor;
 
@@ -105,6 +106,7 @@ const LISTS: &[&[Test]] = &[
     slots::TESTS,
     startup::TESTS,
     state::TESTS,
+    tools::TESTS,
     vendor::TESTS,
 ];
 
@@ -116,7 +118,8 @@ fn main() -> Result<ExitCode> {
     if let [_, option, job] = &env::args().collect::<Vec<_>>()[..]
         && option == CHILD_OPTION
     {
-        if let Some(program) = processes::programs::TESTS.iter().find(|program| program.name() == job) {
+        let mut programs = processes::programs::TESTS.iter().chain(tools::programs::TESTS);
+        if let Some(program) = programs.find(|program| program.name() == job) {
             let _fakes = Fakes::install(program.machine)?;
             return (program.body)().map(|()| ExitCode::SUCCESS);
         }

@@ -72,7 +72,7 @@ fn open() -> Result<Device> {
     rig::adapter()?.open(&DeviceOptions { features, ..DeviceOptions::new(Api::Nv) })
 }
 
-fn without_waiting() -> Result<()> {
+pub fn without_waiting() -> Result<()> {
     let rig = Rig::of(open()?)?;
     let invocations = Invocations::new(&rig.device)?;
     let copy = invocations.record_copy(Flags::empty())?;

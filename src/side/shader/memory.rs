@@ -30,6 +30,8 @@ pub struct Buffer {
     /// Of that address, in the Vulkan buffer.
     offset: u64,
     mapped: usize,
+    /// A capture tool may have mapped a copy, which the host sees shaders' writes in only after a flush.
+    is_copy: bool,
     size: u64,
 }
 
@@ -59,6 +61,7 @@ impl Allocator {
             address: 0,
             offset: 0,
             mapped: 0,
+            is_copy: false,
             size,
         };
         // SAFETY: the buffer is live.
@@ -71,7 +74,11 @@ impl Allocator {
         };
         buffer.address = address.next_multiple_of(alignment);
         buffer.offset = buffer.address - address;
-        buffer.mapped = mapped.expose_provenance() + buffer.offset as usize;
+        // A flush of a copy can overwrite what a running shader has just written. On a CPU driver the address is a pointer
+        // to the memory itself, so no copy is needed. What only the host writes goes through the tool, to be captured.
+        let is_direct = matches!(purpose, Use::Readback) && self.driver.is_cpu();
+        buffer.mapped = if is_direct { address as usize } else { mapped.expose_provenance() } + buffer.offset as usize;
+        buffer.is_copy = !is_direct && self.driver.is_captured();
         // SAFETY: the padding leaves `size` mapped bytes from there.
         unsafe { buffer.mapped().write_bytes(0, size as usize) };
         Ok(buffer)
@@ -119,6 +126,15 @@ impl Buffer {
     #[inline]
     pub fn mapped(&self) -> *mut u8 {
         std::ptr::with_exposed_provenance_mut(self.mapped)
+    }
+
+    /// Follows a read through [`Self::mapped`], so that the next one sees what shaders have written since.
+    #[inline]
+    pub fn end_read(&self) {
+        if self.is_copy {
+            // SAFETY: the allocator has mapped all of the memory.
+            unsafe { self.next.flush(self.memory) };
+        }
     }
 
     /// Whoever has the buffer to itself has given it to no pending command.

@@ -81,6 +81,7 @@ impl Channel {
             state.fault = Some(Error::new(vk::Result::ERROR_DEVICE_LOST, fault.message(kernel, literals)));
         }
         let Printed { text, lost_calls } = state.reader.drain(words);
+        self.buffer.end_read();
         if !text.is_empty() {
             // SAFETY: the text is readable, and stdio locks its streams. It is C's so that the program's own comes first.
             unsafe {

@@ -13,6 +13,7 @@ mod modest;
 mod own_path;
 mod pages;
 mod stub;
+mod tool;
 pub mod vulkan;
 
 use std::ffi::{CStr, OsStr};
@@ -26,6 +27,7 @@ use tempfile::TempDir;
 pub use self::cuda::{hold_streams, shut_down_cuda};
 pub use self::modest::IS_MODEST;
 pub use self::own_path::{Launch, in_band_launches, refuse_modules};
+pub use self::tool::{Tool, load_library};
 use crate::harness::Installation;
 
 pub const LAYER: &CStr = c"VK_LAYER_CUVEE_fake";
@@ -70,6 +72,8 @@ pub struct Machine {
     /// The GPU has no `shaderInt64`, so that kernels cannot run as shaders.
     pub lacks_int64: bool,
     pub software: Software,
+    /// A capture tool between Cuvee and the Vulkan driver.
+    pub tool: Option<Tool>,
 }
 
 /// The real Vulkan software around the fakes.
@@ -97,6 +101,7 @@ impl Machine {
         moves_host_memory: false,
         lacks_int64: false,
         software: Software::Usual,
+        tool: None,
     };
     pub const SOFT: Self = Self { is_soft: true, ..Self::CONTAINER };
     /// An NVIDIA GPU on which every launch goes to CUDA.
@@ -114,6 +119,10 @@ impl Machine {
 
     pub const fn without_shaders(self) -> Self {
         Self { lacks_int64: true, ..self }
+    }
+
+    pub const fn with(self, tool: Tool) -> Self {
+        Self { tool: Some(tool), ..self }
     }
 
     pub const fn newest(self) -> Self {

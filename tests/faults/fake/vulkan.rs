@@ -14,7 +14,7 @@ use cuvee_ffi::loader::{
 use parking_lot::{Mutex, RwLock};
 
 use super::journal::{self, require};
-use super::{Generic, Words, at, call, cuda, gpu, machine, pages};
+use super::{Generic, Words, at, call, cuda, gpu, machine, pages, tool};
 
 pub const NEW_COMMAND: &CStr = c"vkCmdPonderFutureEXT";
 
@@ -205,6 +205,9 @@ unsafe fn enter(slot: usize, words: Words) -> usize {
     }
     // SAFETY: the words are valid arguments for the command `name`.
     unsafe {
+        if let Some(result) = tool::before(name, words) {
+            return result;
+        }
         note_release(name, words);
         pages::note_release(name, words);
         let below = take_link(name, words).unwrap_or(below);
@@ -214,6 +217,7 @@ unsafe fn enter(slot: usize, words: Words) -> usize {
             note_creation(name, words);
             pages::note_success(name, words);
         }
+        tool::after(name, words, result as i32 == 0);
         result
     }
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use cuvee_client::ash::nvx;
-use cuvee_client::{Adapter, Api, Instance, InstanceOptions, result_of, vk};
+use cuvee_client::{Adapter, Api, Instance, InstanceOptions, LayerStatus, result_of, vk};
 use serde::Serialize;
 
 use crate::environment::{Environment, RouteArg};
@@ -81,6 +81,7 @@ impl DeviceInfo {
         let version = adapter.properties.api_version;
         let ours = [Api::Nv.extension(), Api::Nvx.extension(), nvx::image_view_handle::NAME];
         let offered = ours.into_iter().filter(|name| adapter.offers(name));
+        let extensions: Vec<_> = offered.map(|name| name.to_string_lossy().into_owned()).collect();
         Ok(Self {
             index,
             name: adapter.name(),
@@ -88,15 +89,30 @@ impl DeviceInfo {
             driver: adapter.driver(),
             vulkan: format!("{}.{}", vk::api_version_major(version), vk::api_version_minor(version)),
             route: status.as_ref().and_then(|status| status.route).map(|route| route.to_string()),
-            detail: status.map_or(NOT_LOADED.into(), |status| status.detail),
+            detail: detail(adapter, status)?,
             compute_capability: adapter.compute_capability().map(|(major, minor)| format!("{major}.{minor}")),
-            extensions: offered.map(|name| name.to_string_lossy().into_owned()).collect(),
+            extensions,
             subgroup: (version >= vk::API_VERSION_1_1).then(|| Subgroup::new(adapter)),
         })
     }
 }
 
 const NOT_LOADED: &str = "the loader did not load the layer; run again with VK_LOADER_DEBUG=layer to see why";
+
+/// The layer's own words, unless a layer above it has changed what programs see.
+fn detail(adapter: &Adapter, status: Option<LayerStatus>) -> Result<String> {
+    let Some(LayerStatus { route, detail }) = status else {
+        let tools = adapter.tools()?;
+        let hiding = tools.iter().find(|tool| tool.purposes.contains(vk::ToolPurposeFlags::MODIFYING_FEATURES));
+        let name = hiding.map(|tool| tool.name_as_c_str().unwrap_or_default().to_string_lossy());
+        return Ok(
+            name.map_or(NOT_LOADED.into(), |name| format!("{name} may be hiding the layer; run again without it"))
+        );
+    };
+    let hidden = [Api::Nv, Api::Nvx].into_iter().filter(|&api| route.is_some() && !adapter.offers_api(api));
+    Ok(hidden
+        .fold(detail, |text, api| format!("{text}; a layer above Cuvee hides {}", api.extension().to_string_lossy())))
+}
 
 impl Subgroup {
     fn new(adapter: &Adapter) -> Self {
