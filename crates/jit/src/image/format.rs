@@ -36,6 +36,8 @@ pub struct Format {
     swizzle: [Source; 4],
     /// With one, `number` and `bits` describe a texel once it is decoded.
     compression: Option<Compression>,
+    /// It follows from the rest, but each access to a texel needs it.
+    bytes: u8,
 }
 
 impl Format {
@@ -44,15 +46,21 @@ impl Format {
         let total: u32 = bits.into_iter().map(u32::from).sum();
         let fits =
             |&bits: &u8| if number == Number::Float { matches!(bits, 0 | 10 | 11 | 16 | 32) } else { bits <= 32 };
-        let format = Self { number, bits, swizzle: [Source::Zero; 4], compression: None };
+        let format = Self { number, bits, swizzle: [Source::Zero; 4], compression: None, bytes: (total / 8) as u8 };
         (total >= 8 && total.is_power_of_two() && bits.iter().all(fits))
             .then(|| format.swizzled([0, 1, 2, 3].map(Source::Channel)))
     }
 
     pub fn compressed(compression: Compression) -> Self {
         let (number, bits) = compression.channels();
-        Self { number, bits, swizzle: [Source::Zero; 4], compression: Some(compression) }
-            .swizzled([0, 1, 2, 3].map(Source::Channel))
+        Self {
+            number,
+            bits,
+            swizzle: [Source::Zero; 4],
+            compression: Some(compression),
+            bytes: compression.block_bytes(),
+        }
+        .swizzled([0, 1, 2, 3].map(Source::Channel))
     }
 
     /// A channel that the format lacks reads as 0, even the fourth.
@@ -76,10 +84,7 @@ impl Format {
 
     /// Of a texel, or of a compressed block.
     pub fn bytes(&self) -> u64 {
-        match self.compression {
-            Some(compression) => compression.block_bytes().into(),
-            None => self.bits.into_iter().map(u64::from).sum::<u64>() / 8,
-        }
+        self.bytes.into()
     }
 
     /// What a level of this size takes in memory: the bytes in a row, the rows, and the slices.
@@ -111,12 +116,17 @@ impl Format {
 
     /// The components, with `channel` giving those that are not constant.
     fn components(&self, channel: impl Fn(usize) -> u32) -> [u32; 4] {
-        self.swizzle.map(|source| match source {
-            Source::Channel(index) => channel(index.into()),
-            Source::Zero => 0,
-            Source::One if self.is_integer() => 1,
-            Source::One => 1f32.to_bits(),
-        })
+        // A loop, since `map` leaves a call for each component.
+        let mut components = [0; 4];
+        for (component, source) in components.iter_mut().zip(self.swizzle) {
+            *component = match source {
+                Source::Channel(index) => channel(index.into()),
+                Source::Zero => 0,
+                Source::One if self.is_integer() => 1,
+                Source::One => 1f32.to_bits(),
+            };
+        }
+        components
     }
 
     /// What a texel beyond the edge reads as. The colour gives its channels.

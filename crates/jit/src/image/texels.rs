@@ -79,19 +79,22 @@ impl Texels {
     pub fn texel(&self, level: usize, [x, y, slice]: [i64; 3]) -> Option<[u32; 4]> {
         let format = &self.image.format;
         if let Some(decoder) = &self.decoder {
-            return Some(format.decode(self.compressed_texel(decoder, level, [x, y, slice])?.into()));
+            return self.compressed_texel(decoder, level, [x, y, slice]);
         }
         let bytes = self.bytes(level, [x.checked_mul(format.bytes() as i64)?, y, slice], format.bytes())?;
         Some(format.decode(bytes.read()))
     }
 
-    fn compressed_texel(&self, decoder: &Decoder, level: usize, [x, y, slice]: [i64; 3]) -> Option<u64> {
+    /// Out of line, so that the other formats do not pay for it.
+    #[inline(never)]
+    fn compressed_texel(&self, decoder: &Decoder, level: usize, [x, y, slice]: [i64; 3]) -> Option<[u32; 4]> {
         // The last blocks may reach beyond the level's edge.
         let [width, height, _] = self.image.levels.get(level)?.size;
         let inside = |index: i64, size: u32| u32::try_from(index).ok().filter(|&index| index < size);
         let (at, bytes) = ([inside(x, width)?, inside(y, height)?], self.image.format.bytes());
         let [column, row] = at.map(|index| i64::from(index / blocks::SIDE));
-        Some(decoder.texel(self.bytes(level, [column * bytes as i64, row, slice], bytes)?.read(), at))
+        let block = self.bytes(level, [column * bytes as i64, row, slice], bytes)?.read();
+        Some(self.image.format.decode(decoder.texel(block, at).into()))
     }
 }
 
