@@ -35,6 +35,8 @@ pub struct Launch<'a, K> {
     pub arguments: &'a [u8],
     /// It must wait for the end of all the launches before it.
     pub after_barrier: bool,
+    /// Where a shader finds what the descriptor heaps hold that were bound when it was recorded, or 0 if it does not look.
+    pub heap_table: u64,
 }
 
 /// Launches in the order of recording. A long run repeats a few kernels, so its launches share their references.
@@ -49,6 +51,7 @@ struct Entry {
     geometry: Geometry,
     arguments: Range<usize>,
     after_barrier: bool,
+    heap_table: u64,
 }
 
 impl<K> Default for Launches<K> {
@@ -61,7 +64,7 @@ impl<K> Launches<K> {
     /// How far back a launch looks for its kernel before it takes a reference of its own.
     const RECENT: usize = 8;
 
-    pub fn push(&mut self, Launch { kernel, geometry, arguments, after_barrier }: Launch<K>) {
+    pub fn push(&mut self, Launch { kernel, geometry, arguments, after_barrier, heap_table }: Launch<K>) {
         let mut recent = self.kernels.iter().enumerate().rev().take(Self::RECENT);
         let kernel =
             recent.find_map(|(index, known)| Arc::ptr_eq(known, kernel).then_some(index)).unwrap_or_else(|| {
@@ -71,7 +74,7 @@ impl<K> Launches<K> {
         let start = self.arguments.len().next_multiple_of(16);
         self.arguments.resize(start, 0);
         self.arguments.extend_from_slice(arguments);
-        self.list.push(Entry { kernel, geometry, arguments: start..self.arguments.len(), after_barrier });
+        self.list.push(Entry { kernel, geometry, arguments: start..self.arguments.len(), after_barrier, heap_table });
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Launch<'_, K>> {
@@ -80,6 +83,7 @@ impl<K> Launches<K> {
             geometry: entry.geometry,
             arguments: &self.arguments[entry.arguments.clone()],
             after_barrier: entry.after_barrier,
+            heap_table: entry.heap_table,
         })
     }
 

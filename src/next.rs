@@ -11,7 +11,7 @@ use ash::{
     prelude::VkResult,
     vk::{self, Handle},
 };
-use cuvee_ffi::{commands::Commands, loader::PFN_vkSetDeviceLoaderData};
+use cuvee_ffi::{commands::Commands, heap, loader::PFN_vkSetDeviceLoaderData};
 use parking_lot::RwLock;
 
 use crate::workaround::SignalsApartFromSubmits;
@@ -35,6 +35,7 @@ pub struct NextInstance {
     pub destroy_messenger: Option<vk::PFN_vkDestroyDebugUtilsMessengerEXT>,
     pub tools: Option<vk::PFN_vkGetPhysicalDeviceToolProperties>,
     pub cooperative_matrices: Option<vk::PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>,
+    pub descriptor_size: Option<heap::GetDescriptorSize>,
     get_proc: vk::PFN_vkGetInstanceProcAddr,
 }
 
@@ -66,6 +67,7 @@ impl NextInstance {
                 // The core name needs Vulkan 1.3. The loader answers this one for a driver that lacks it.
                 tools: cast(find(c"vkGetPhysicalDeviceToolPropertiesEXT")),
                 cooperative_matrices: cast(find_physical(c"vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")),
+                descriptor_size: cast(find_physical(c"vkGetPhysicalDeviceDescriptorSizeEXT")),
                 get_proc,
             }
         }
@@ -87,6 +89,8 @@ pub struct Next {
     pub get_memory_fd: Option<vk::PFN_vkGetMemoryFdKHR>,
     pub get_semaphore_fd: Option<vk::PFN_vkGetSemaphoreFdKHR>,
     pub get_fence_fd: Option<vk::PFN_vkGetFenceFdKHR>,
+    pub write_resource_descriptors: Option<heap::WriteDescriptors<heap::ResourceDescriptorInfo>>,
+    pub write_sampler_descriptors: Option<heap::WriteDescriptors<vk::SamplerCreateInfo<'static>>>,
     pub instance: Arc<NextInstance>,
     /// Shared by every call that uses a queue, since the program's own locks do not cover the layer's submissions.
     pub queues_in_use: Arc<RwLock<()>>,
@@ -120,6 +124,8 @@ impl Next {
                 get_memory_fd: cast(find(c"vkGetMemoryFdKHR")),
                 get_semaphore_fd: cast(find(c"vkGetSemaphoreFdKHR")),
                 get_fence_fd: cast(find(c"vkGetFenceFdKHR")),
+                write_resource_descriptors: cast(find(c"vkWriteResourceDescriptorsEXT")),
+                write_sampler_descriptors: cast(find(c"vkWriteSamplerDescriptorsEXT")),
                 instance,
                 queues_in_use: Arc::default(),
                 signals_apart: SignalsApartFromSubmits::new(is_validated),

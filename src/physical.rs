@@ -18,9 +18,11 @@ use crate::{
     vendor::{self, VendorSwap},
 };
 
-/// The revision of both launch extensions that the layer implements, and that of `VK_NVX_image_view_handle`.
+/// The revision of both launch extensions that the layer implements.
 const LAUNCH_REVISION: u32 = 2;
-const IMAGE_HANDLE_REVISION: u32 = 3;
+/// Those of `VK_NVX_image_view_handle`. Revision 4 adds handles for places in descriptor heaps.
+const CUDA_HANDLE_REVISION: u32 = 3;
+const SHADER_HANDLE_REVISION: u32 = 4;
 
 /// Who has made the instance.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -180,7 +182,9 @@ impl Physical {
                 // The handles are the layer's, so the driver's revision does not count.
                 extensions.retain(|listed| listed.extension_name_as_c_str() != Ok(nvx::image_view_handle::NAME));
                 if self.obstacle_to_image_handles().is_none() {
-                    added.push((nvx::image_view_handle::NAME, IMAGE_HANDLE_REVISION));
+                    let on_shaders = matches!(self.service.get(), Some(Ok(Service { cuda: None, .. })));
+                    let revision = if on_shaders { SHADER_HANDLE_REVISION } else { CUDA_HANDLE_REVISION };
+                    added.push((nvx::image_view_handle::NAME, revision));
                 }
             }
         }

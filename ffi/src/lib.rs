@@ -7,6 +7,7 @@ compile_error!("the generated layouts are those of 64-bit targets");
 
 pub mod commands;
 pub mod extensions;
+pub mod heap;
 #[allow(non_camel_case_types, non_snake_case, non_upper_case_globals, clippy::all)]
 pub mod loader;
 pub mod shapes;
@@ -69,5 +70,7 @@ mod tests {
         assert!(agrees::<vk::TimelineSemaphoreSubmitInfo>());
         assert!(agrees::<vk::BufferUsageFlags2CreateInfoKHR>());
         assert!(agrees::<vk::FrameBoundaryEXT>());
+        assert!(agrees::<super::heap::InheritedHeaps>() && agrees::<super::heap::Properties>());
+        assert_eq!(super::shapes::BIND_HEAP_INFO_EXT.size, size_of::<super::heap::BindHeapInfo>());
     }
 }

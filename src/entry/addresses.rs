@@ -19,8 +19,9 @@ pub unsafe extern "system" fn allocate_memory(
         // SAFETY: this is the program's own call, perhaps with a flag that the device's features allow.
         let result = unsafe { (device.next.core.fp_v1_0().allocate_memory)(handle, &*info, allocator, out) };
         if let Some(images) = device.shader_images().filter(|_| result == vk::Result::SUCCESS) {
+            let properties = device.driver.memory.memory_types[info.memory_type_index as usize].property_flags;
             // SAFETY: the driver has written the handle.
-            images.add_memory(unsafe { *out }, info);
+            images.add_memory(unsafe { *out }, info, properties);
         }
         result
     };
@@ -60,14 +61,17 @@ pub unsafe extern "system" fn create_buffer(
 ) -> vk::Result {
     // SAFETY: VUID-vkCreateBuffer-pCreateInfo-parameter.
     let info = unsafe { Valid::new(info) };
-    let create = |device: &Device| match info.chain() {
-        Ok(mut chain) => {
+    // SAFETY: this is the program's own call, perhaps less the struct of an extension that the driver does not have on.
+    let send = |device: &Device, info: &vk::BufferCreateInfo| unsafe {
+        (device.next.core.fp_v1_0().create_buffer)(handle, info, allocator, out)
+    };
+    let create = |device: &Device| match device.profile().translates_ext_addresses().then(|| info.chain()) {
+        None => send(device, &info),
+        Some(Ok(mut chain)) => {
             chain.remove::<vk::BufferDeviceAddressCreateInfoEXT>();
-            let info = vk::BufferCreateInfo { p_next: chain.head(), ..*info };
-            // SAFETY: this is the program's own call, less the struct of an extension that the driver does not have on.
-            unsafe { (device.next.core.fp_v1_0().create_buffer)(handle, &info, allocator, out) }
+            send(device, &vk::BufferCreateInfo { p_next: chain.head(), ..*info })
         }
-        Err(error) => device.messengers.fail(&error),
+        Some(Err(error)) => device.messengers.fail(&error),
     };
     // SAFETY: the device is live.
     unsafe { with_device(handle, create) }

@@ -238,8 +238,6 @@ pub fn find(command: Command) -> Option<*const ()> {
         Command::CopyTensorARM => copy_tensor_arm as *const (),
         Command::DispatchDataGraphARM => dispatch_data_graph_arm as *const (),
         Command::SetComputeOccupancyPriorityNV => set_compute_occupancy_priority_nv as *const (),
-        Command::BindSamplerHeapEXT => bind_sampler_heap_ext as *const (),
-        Command::BindResourceHeapEXT => bind_resource_heap_ext as *const (),
         Command::PushDataEXT => push_data_ext as *const (),
         Command::CopyMemoryKHR => copy_memory_khr as *const (),
         Command::CopyMemoryToImageKHR => copy_memory_to_image_khr as *const (),
@@ -3700,36 +3698,6 @@ unsafe extern "system" fn set_compute_occupancy_priority_nv(buffer: vk::CommandB
             |copier| {
                 let p_parameters = copier.array(p_parameters, 1, &shapes::COMPUTE_OCCUPANCY_PRIORITY_PARAMETERS_NV);
                 move |next, piece| next.set_compute_occupancy_priority_nv.map(|call| call(piece, p_parameters))
-            },
-        );
-    }
-}
-
-unsafe extern "system" fn bind_sampler_heap_ext(buffer: vk::CommandBuffer, p_bind_info: *const c_void) {
-    // SAFETY: the arguments meet the valid-usage rules of `vkCmdBindSamplerHeapEXT`.
-    unsafe {
-        hook::state(
-            buffer,
-            [Key::new(Command::BindSamplerHeapEXT, [0, 0, 0])],
-            |next, piece| next.bind_sampler_heap_ext.map(|call| call(piece, p_bind_info)),
-            |copier| {
-                let p_bind_info = copier.array(p_bind_info, 1, &shapes::BIND_HEAP_INFO_EXT);
-                move |next, piece| next.bind_sampler_heap_ext.map(|call| call(piece, p_bind_info))
-            },
-        );
-    }
-}
-
-unsafe extern "system" fn bind_resource_heap_ext(buffer: vk::CommandBuffer, p_bind_info: *const c_void) {
-    // SAFETY: the arguments meet the valid-usage rules of `vkCmdBindResourceHeapEXT`.
-    unsafe {
-        hook::state(
-            buffer,
-            [Key::new(Command::BindResourceHeapEXT, [0, 0, 0])],
-            |next, piece| next.bind_resource_heap_ext.map(|call| call(piece, p_bind_info)),
-            |copier| {
-                let p_bind_info = copier.array(p_bind_info, 1, &shapes::BIND_HEAP_INFO_EXT);
-                move |next, piece| next.bind_resource_heap_ext.map(|call| call(piece, p_bind_info))
             },
         );
     }

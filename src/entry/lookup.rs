@@ -6,8 +6,8 @@ use ash::vk::{self, Handle};
 use cuvee_ffi::commands::Command;
 
 use super::{
-    DEVICES, INSTANCES, addresses, barriers, commands, descriptors, device, generated, guard, image, instance, launch,
-    layer, memory, objects, pools, queries, queue, slots, transfers, unknown, vendor, wait,
+    DEVICES, INSTANCES, addresses, barriers, commands, descriptors, device, generated, guard, heaps, image, instance,
+    launch, layer, memory, objects, pools, queries, queue, slots, transfers, unknown, vendor, wait,
 };
 use crate::{device::Device, driver::Api, profile::Side};
 
@@ -63,10 +63,6 @@ fn served_command(device: &Device, name: &CStr, text: &str) -> vk::PFN_vkVoidFun
     if makes_handles && let Some(hook) = handle_hook(text) {
         return function(hook);
     }
-    // Revision 4 of `VK_NVX_image_view_handle` adds this command. The driver's would give handles that are not the layer's.
-    if makes_handles && text == "vkGetDeviceCombinedImageSamplerIndexNVX" {
-        return None;
-    }
     let below = device.next.get_proc(name)?;
     if text.starts_with("vkCmd") {
         // An unknown command is left out rather than allowed to land in the wrong piece.
@@ -83,6 +79,7 @@ fn served_command(device: &Device, name: &CStr, text: &str) -> vk::PFN_vkVoidFun
         .or_else(|| fence_hook(core).filter(|_| profile.may_cut() && device.next.get_fence_fd.is_some()))
         .or_else(|| memory_hook(core).filter(|_| profile.sharing().is_some()))
         .or_else(|| slot_hook(core).filter(|_| profile.shares_granules()))
+        .or_else(|| heap_hook(core).filter(|_| profile.shader.as_ref().is_some_and(|shader| shader.has_heaps)))
         .or_else(|| address_hook(core).filter(|_| profile.translates_ext_addresses()))
         .or_else(|| {
             (core == "vkCreateCommandPool" && profile.shader.is_some()).then_some(pools::create_command_pool as Hook)
@@ -163,6 +160,8 @@ fn command_hook(name: &str) -> Option<Hook> {
         Command::ExecuteCommands => commands::execute_commands as Hook,
         Command::BeginRendering => commands::begin_rendering as Hook,
         Command::BindShadersEXT => commands::bind_shaders as Hook,
+        Command::BindResourceHeapEXT => heaps::bind_heap::<false> as Hook,
+        Command::BindSamplerHeapEXT => heaps::bind_heap::<true> as Hook,
         Command::PushDescriptorSet => descriptors::push_descriptor_set as Hook,
         Command::PushDescriptorSet2 => descriptors::push_descriptor_set2 as Hook,
         Command::PushDescriptorSetWithTemplate => descriptors::push_descriptor_set_with_template as Hook,
@@ -268,6 +267,22 @@ fn slot_hook(name: &str) -> Option<Hook> {
     })
 }
 
+fn heap_hook(name: &str) -> Option<Hook> {
+    Some(match name {
+        "vkWriteResourceDescriptors" => heaps::write_resource_descriptors as Hook,
+        "vkWriteSamplerDescriptors" => heaps::write_sampler_descriptors as Hook,
+        "vkCreateBuffer" => heaps::create_buffer as Hook,
+        "vkDestroyBuffer" => heaps::destroy_buffer as Hook,
+        "vkBindBufferMemory" => heaps::bind_buffer_memory as Hook,
+        "vkBindBufferMemory2" => heaps::bind_buffer_memory2 as Hook,
+        "vkMapMemory" => heaps::map_memory as Hook,
+        "vkMapMemory2" => heaps::map_memory2 as Hook,
+        "vkUnmapMemory" => heaps::unmap_memory as Hook,
+        "vkUnmapMemory2" => heaps::unmap_memory2 as Hook,
+        _ => return None,
+    })
+}
+
 fn address_hook(name: &str) -> Option<Hook> {
     Some(match name {
         "vkAllocateMemory" => addresses::allocate_memory as Hook,
@@ -319,6 +334,7 @@ fn handle_hook(name: &str) -> Option<Hook> {
         "vkGetImageViewHandleNVX" => image::get_handle as Hook,
         "vkGetImageViewHandle64NVX" => image::get_handle64 as Hook,
         "vkGetImageViewAddressNVX" => image::get_address as Hook,
+        "vkGetDeviceCombinedImageSamplerIndexNVX" => heaps::get_combined_index as Hook,
         _ => return None,
     })
 }

@@ -8,6 +8,7 @@ mod commands;
 mod descriptors;
 mod device;
 mod generated;
+mod heaps;
 mod hidden;
 mod hook;
 mod icd;

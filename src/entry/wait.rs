@@ -51,6 +51,8 @@ pub unsafe extern "system" fn signal_semaphore(handle: vk::Device, info: *const 
             if device.scheduler.is_lost() {
                 return vk::Result::SUCCESS;
             }
+            // The program may have written descriptors since it submitted the commands that wait for this.
+            device.recorder.read_heaps(None);
             (device.next.core.fp_v1_2().signal_semaphore)(handle, info)
         })
     }

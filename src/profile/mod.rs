@@ -71,6 +71,8 @@ pub struct Wishes {
     pub apis: Vec<Api>,
     /// `VK_NVX_image_view_handle`.
     pub image_handles: bool,
+    /// `VK_EXT_descriptor_heap`.
+    pub descriptor_heaps: bool,
     /// The `bufferDeviceAddress` feature of Vulkan 1.2 or of the KHR extension.
     pub core_addresses: bool,
     /// `VK_EXT_buffer_device_address`.
@@ -149,6 +151,7 @@ impl Profile {
                 .with_images(image_handles == Some(Side::Shader))
                 .with_statistics(driver, settings.log >= tracing::Level::DEBUG),
             loop_limit: settings.loop_limit,
+            has_heaps: wishes.descriptor_heaps && image_handles == Some(Side::Shader),
             is_timed,
             translates_ext_addresses: wishes.ext_addresses,
         });

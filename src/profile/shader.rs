@@ -79,6 +79,8 @@ pub struct ShaderSupport {
 pub struct ShaderProfile {
     pub support: ShaderSupport,
     pub loop_limit: Option<u32>,
+    /// The image handles are the layer's, and the program may ask for them by places in descriptor heaps.
+    pub has_heaps: bool,
     /// Launches get timestamps, for the trace.
     pub is_timed: bool,
     /// The program uses `VK_EXT_buffer_device_address`, which has no allocation flag, and gets the core feature below.

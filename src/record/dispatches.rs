@@ -21,14 +21,16 @@ use crate::{
     kernel::Kernel,
     launch::Launch,
     next::Piece,
+    profile::{Side, SideSet},
     query::Timestamps,
-    side::shader::{Clobbered, Dispatcher, Prepared, ShaderSide},
+    side::shader::{BoundHeaps, Clobbered, Dispatcher, Prepared, ShaderSide},
     trace::Track,
 };
 
 /// What a recording keeps on a device that has shaders.
 pub struct Dispatches {
     pub state: ComputeState,
+    pub heaps: BoundHeaps,
     dispatcher: Dispatcher,
     order: Order,
     /// Conditional rendering and statistics queries are closed, for the run under way.
@@ -52,11 +54,13 @@ enum Order {
 impl Dispatches {
     pub fn new(side: Arc<ShaderSide>) -> Self {
         let (state, dispatcher) = (ComputeState::default(), Dispatcher::new(side));
-        Self { state, dispatcher, order: Order::Unknown, has_lifted_scopes: false, is_read_by_host: false }
+        let heaps = BoundHeaps::default();
+        Self { state, heaps, dispatcher, order: Order::Unknown, has_lifted_scopes: false, is_read_by_host: false }
     }
 
     pub fn clear(&mut self) {
         self.state.clear();
+        self.heaps = BoundHeaps::default();
         self.dispatcher.clear();
         (self.order, self.has_lifted_scopes, self.is_read_by_host) = (Order::Unknown, false, false);
     }
@@ -71,7 +75,7 @@ impl Dispatches {
                 "it would overwrite state that was set with {unknown}, which is newer than this Cuvee"
             )));
         }
-        self.dispatcher.prepare(launch.kernel.as_shader()?, &launch.geometry, launch.arguments)
+        self.dispatcher.prepare(launch.kernel.as_shader()?, &launch.geometry, launch.arguments, launch.heap_table)
     }
 
     /// Records the dispatch, between timestamps if there is a trace.
@@ -115,6 +119,22 @@ impl Dispatches {
 }
 
 impl Recording {
+    /// Notes a heap that the program binds.
+    pub fn note_heaps(&mut self, change: impl FnOnce(&mut BoundHeaps)) {
+        if let Some(dispatches) = &mut self.dispatches {
+            change(&mut dispatches.heaps);
+        }
+    }
+
+    /// The launch's [`Launch::heap_table`], which each submission of this recording fills.
+    #[inline]
+    pub(super) fn heap_table(&mut self, kernel: &Kernel, sides: SideSet) -> Result<u64> {
+        let Some(dispatches) = self.dispatches.as_ref().filter(|_| sides.contains(Side::Shader)) else { return Ok(0) };
+        let Some(table) = kernel.as_shader()?.heap_table(dispatches.heaps)? else { return Ok(0) };
+        self.result.add_heap_table(&table);
+        Ok(table.address())
+    }
+
     #[inline]
     pub(super) fn dispatch(&mut self, launch: Launch<Kernel>) -> Result<()> {
         if !self.pending.is_empty() {

@@ -9,7 +9,7 @@ use crate::{
     check::{Labels, Step},
     error::Error,
     query::{self, StagedCopy},
-    side::cuda,
+    side::{cuda, shader::HeapTable},
 };
 
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub struct Finished {
     pub after_pass: Vec<vk::CommandBuffer>,
     pub query_events: Vec<query::Event>,
     pub timestamps: Vec<(Arc<query::Timestamps>, Labels)>,
+    /// Those that its launches read.
+    pub heap_tables: Vec<Arc<HeapTable>>,
     /// For the checker, each with the number of cuts before it. The launches are in the cuts.
     pub(super) steps: Vec<(usize, Step)>,
     /// How it leaves the render pass, and the launches that still wait for the end of that.
@@ -28,6 +30,12 @@ pub struct Finished {
 }
 
 impl Finished {
+    pub(super) fn add_heap_table(&mut self, table: &Arc<HeapTable>) {
+        if !self.heap_tables.iter().rev().any(|held| Arc::ptr_eq(held, table)) {
+            self.heap_tables.push(table.clone());
+        }
+    }
+
     /// Whether it ends a pass that began in another buffer, at a place where no launch can be put.
     pub fn ends_pass_without_cut(&self) -> bool {
         self.passes.resumed == Resumed::EndedWithoutCut

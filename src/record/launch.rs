@@ -35,9 +35,10 @@ impl Recording {
             read_arguments(&mut arguments)?;
             kernel.sides_for(&geometry, &arguments, self.pieces.inherits_condition()).map(Some)
         };
-        match check().context(format_args!("launch of `{}`", kernel.name())) {
-            Ok(Some(sides)) => {
-                let launch = Launch { kernel, geometry, arguments: &arguments, after_barrier: false };
+        let checked = check().and_then(|sides| sides.map(|it| Ok((it, self.heap_table(kernel, it)?))).transpose());
+        match checked.context(format_args!("launch of `{}`", kernel.name())) {
+            Ok(Some((sides, heap_table))) => {
+                let launch = Launch { kernel, geometry, arguments: &arguments, after_barrier: false, heap_table };
                 match self.passes.now {
                     Pass::Outside => self.add_launch(launch, sides),
                     Pass::Inside { .. } | Pass::Suspended => self.launch_in_pass(launch, sides),

@@ -53,7 +53,7 @@ use crate::{
     next::{Next, Piece},
     profile::Side,
     query::Queries,
-    side::Sides,
+    side::{Sides, shader::HeapTable},
 };
 
 /// What one device's recordings share.
@@ -69,6 +69,12 @@ impl Recorder {
     pub fn new(next: &Arc<Next>, driver: &Arc<VulkanDriver>, sides: Arc<Sides>, messengers: Arc<Messengers>) -> Self {
         let (queries, retired) = (Queries::new(next.clone(), driver.clone()), Arc::new(Retired::new(next.clone())));
         Self { sides, queries, templates: Templates::default(), retired, messengers }
+    }
+
+    /// Brings one table up to date with its descriptor heaps, or else all that recordings hold.
+    pub fn read_heaps(&self, only: Option<&HeapTable>) {
+        let images = self.sides.shader.as_ref().and_then(|shader| shader.images.as_ref());
+        images.iter().flat_map(|images| images.read_heaps(only)).for_each(|warning| self.messengers.warn(&warning));
     }
 }
 
@@ -105,6 +111,8 @@ impl CommandBuffer {
         let Recording { pieces, passes, .. } = &mut self.recording;
         let begun = pieces.begin(info);
         passes.start(pieces.continues_pass());
+        let inherited = pieces.inherited_heaps();
+        self.recording.note_heaps(|heaps| *heaps = inherited);
         self.recording.logging = self.recording.choose_logging();
         begun
     }

@@ -10,14 +10,13 @@ use ash::{
     vk::{self, CommandBufferUsageFlags as Usage},
 };
 use bumpalo::Bump;
+use cuvee_ffi::heap::{BindHeapInfo, InheritedHeaps};
 
 use crate::{
-    chain::{Copier, Valid, links},
+    chain::{Copier, Valid},
     next::{Next, Piece, created},
+    side::shader::BoundHeaps,
 };
-
-/// `VK_STRUCTURE_TYPE_COMMAND_BUFFER_INHERITANCE_DESCRIPTOR_HEAP_INFO_EXT`, which is newer than ash.
-const INHERITED_HEAPS: vk::StructureType = vk::StructureType::from_raw(1_000_135_010);
 
 pub struct Pieces {
     next: Arc<Next>,
@@ -41,7 +40,7 @@ struct BeginInfo {
     chain: *const c_void,
     inheritance: Option<vk::CommandBufferInheritanceInfo<'static>>,
     inherits_condition: bool,
-    inherits_heaps: bool,
+    heaps: BoundHeaps,
     arena: Bump,
 }
 
@@ -172,7 +171,11 @@ impl Pieces {
     #[inline]
     pub fn obstacle_to_dispatches(&self) -> Option<&'static str> {
         let heaps = "its secondary command buffer inherits descriptor heaps, beside which it cannot push constants";
-        self.lacks_compute.or(self.begin.inherits_heaps.then_some(heaps))
+        self.lacks_compute.or((self.begin.heaps != BoundHeaps::default()).then_some(heaps))
+    }
+
+    pub fn inherited_heaps(&self) -> BoundHeaps {
+        self.begin.heaps
     }
 
     pub fn inherits_queries(&self) -> bool {
@@ -195,17 +198,17 @@ impl BeginInfo {
         let wanted = |s_type| {
             s_type == vk::StructureType::DEVICE_GROUP_COMMAND_BUFFER_BEGIN_INFO
                 || s_type == vk::StructureType::COMMAND_BUFFER_INHERITANCE_CONDITIONAL_RENDERING_INFO_EXT
-                || s_type == INHERITED_HEAPS
+                || s_type == <InheritedHeaps as vk::TaggedStructure>::STRUCTURE_TYPE
         };
         // SAFETY: VUID-vkBeginCommandBuffer-commandBuffer-00051 makes this pointer valid for a secondary buffer.
         let inherited = is_secondary.then(|| unsafe { Valid::new(info.p_inheritance_info) });
         let condition = inherited.and_then(Valid::find::<vk::CommandBufferInheritanceConditionalRenderingInfoEXT>);
 
-        // SAFETY: the chain is valid, and this struct has two pointers after its header.
-        self.inherits_heaps = inherited.is_some_and(|given| unsafe {
-            let heaps = links(given.p_next).find(|link| link.0 == INHERITED_HEAPS);
-            heaps.is_some_and(|link| link.1.cast::<[usize; 4]>().read()[2..] != [0, 0])
-        });
+        // SAFETY: VUID-VkCommandBufferInheritanceDescriptorHeapInfoEXT-pSamplerHeapBindInfo-parameter and its twin.
+        let range = |bound: *const BindHeapInfo| unsafe { bound.as_ref() }.map(|it| it.heap_range).unwrap_or_default();
+        let heaps = inherited.and_then(Valid::find::<InheritedHeaps>);
+        let heaps = heaps.map(|it| BoundHeaps { resources: range(it.resources), samplers: range(it.samplers) });
+        self.heaps = heaps.unwrap_or_default();
         self.flags = info.flags;
         self.chain = info.copy_chain_into(&copier, wanted);
         self.inherits_condition = condition.is_some_and(|it| it.conditional_rendering_enable == vk::TRUE);

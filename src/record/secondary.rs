@@ -23,6 +23,7 @@ impl Recording {
     fn follow(&mut self, secondary: &Finished, pieces: &mut Vec<vk::CommandBuffer>) {
         self.result.error = self.result.error.take().or_else(|| secondary.error.clone());
         self.result.query_events.extend_from_slice(&secondary.query_events);
+        secondary.heap_tables.iter().for_each(|table| self.result.add_heap_table(table));
         for (timestamps, labels) in &secondary.timestamps {
             self.result.timestamps.push((timestamps.clone(), [&self.scopes.labels()[..], labels].concat()));
         }

@@ -141,6 +141,7 @@ impl Queue {
     /// Does on the host what must be done before a recording runs.
     fn prepare(&self, recording: &Finished) {
         recording.timestamps.iter().for_each(|(timestamps, labels)| timestamps.begin_submission(labels));
+        recording.heap_tables.iter().for_each(|table| self.recorder.read_heaps(Some(table)));
         if self.recorder.queries.any_split() {
             for error in recording.query_events.iter().filter_map(|event| self.recorder.queries.apply(event).err()) {
                 self.recorder.messengers.report(&error);

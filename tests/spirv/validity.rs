@@ -90,6 +90,8 @@ pub fn trials() -> Vec<Trial> {
             trials.push(trial(&name, Set::Forms, vec![setup]).with_ignored_flag(name != "ample_32_wide"));
         }
     }
+    let options = Options { heap_handles: true, ..Options::default() };
+    trials.push(trial("with_heap_handles", Set::Files, vec![Setup { options, ..Setup::ample(32) }]));
     let each: Vec<_> = Capabilities::all().iter().map(|capability| Setup::ample(32).without(capability)).collect();
     trials.push(trial("without_each_capability", Set::Files, each.clone()).with_ignored_flag(true));
     trials.push(trial("without_each_capability", Set::Forms, each).with_ignored_flag(true));

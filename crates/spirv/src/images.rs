@@ -14,6 +14,12 @@ pub fn handle(view_slot: u32, sampler_slot: u32) -> u32 {
     view_slot | sampler_slot << VIEW_BITS
 }
 
+/// With [`Options::heap_handles`](crate::Options), a handle with this sampler slot stands for a pair of places in
+/// descriptor heaps. Its view slot is the pair's number, by which [`Field::HeapTable`](crate::Field) gives the true handle.
+pub const HEAP_SAMPLER_SLOT: u32 = SAMPLER_SLOTS - 1;
+/// The entries of that table, each a texture's handle and then a surface's. The last is always empty.
+pub const HEAP_PAIRS: u32 = 1 << 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Binding {
     pub set: u32,
@@ -185,7 +191,7 @@ const COMPLAINTS: &[(Traits, &str)] = &[
     (Traits::ALIVE, "is no live texture or surface"),
     (Traits::TEXTURE, "is a surface's, but the instruction needs a texture"),
     (Traits::SURFACE, "is a texture's, but the instruction needs a surface"),
-    (Traits::NO_SAMPLER, "is no live texture: its sampler is destroyed"),
+    (Traits::NO_SAMPLER, "is no live texture: its sampler is destroyed, or missing from its heap"),
     (Traits::LINE, "is not of a 1D view, which the instruction needs"),
     (Traits::LINES, "is not of a 1D array view, which the instruction needs"),
     (Traits::PLANE, "is not of a 2D view, which the instruction needs"),

@@ -28,10 +28,12 @@ pub enum Field {
     GridDepth,
     /// The x of the dispatch's first block.
     FirstBlock,
+    /// The address of [`HEAP_PAIRS`](crate::images::HEAP_PAIRS) entries, for the descriptor heaps of this launch.
+    HeapTable,
 }
 
 impl Field {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::Arguments,
         Self::Variables,
         Self::Reports,
@@ -43,11 +45,12 @@ impl Field {
         Self::GridHeight,
         Self::GridDepth,
         Self::FirstBlock,
+        Self::HeapTable,
     ];
 
     pub(crate) fn width(self) -> Width {
         match self {
-            Self::Arguments | Self::Variables | Self::Reports | Self::Scratch => Width::B64,
+            Self::Arguments | Self::Variables | Self::Reports | Self::Scratch | Self::HeapTable => Width::B64,
             _ => Width::B32,
         }
     }

@@ -13,6 +13,8 @@ const MAX_THREADS: u32 = 1024;
 pub struct Options {
     /// A thread that goes round a loop, and those inside it, this many times has a fault.
     pub loop_limit: Option<u32>,
+    /// An image handle may stand for [places in descriptor heaps](crate::images::HEAP_SAMPLER_SLOT).
+    pub heap_handles: bool,
     pub passes: cuvee_ssa::Options,
 }
 

@@ -32,6 +32,8 @@ pub fn kind(command: &Command) -> Kind {
         | "ExecuteCommands"
         | "BeginRendering"
         | "BindShadersEXT"
+        | "BindResourceHeapEXT"
+        | "BindSamplerHeapEXT"
         | "BeginQuery"
         | "EndQuery"
         | "BeginQueryIndexedEXT"
@@ -142,7 +144,8 @@ pub fn invalidates(command: &Command) -> &'static [&'static str] {
     }
 }
 
-pub const SHAPES_FOR_WRITTEN_HOOKS: [&str; 3] = [
+pub const SHAPES_FOR_WRITTEN_HOOKS: [&str; 4] = [
+    "VkBindHeapInfoEXT",
     "VkDeviceGroupCommandBufferBeginInfo",
     "VkCommandBufferInheritanceConditionalRenderingInfoEXT",
     "VkCommandBufferInheritanceDescriptorHeapInfoEXT",

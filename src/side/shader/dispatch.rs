@@ -44,6 +44,7 @@ pub struct Dispatcher {
 pub struct Prepared {
     index: usize,
     arguments: u64,
+    heap_table: u64,
     images: Option<[vk::DescriptorSet; 2]>,
     /// It may write to the buffer of reports, which the host reads.
     pub reports: bool,
@@ -56,7 +57,13 @@ impl Dispatcher {
     }
 
     #[inline]
-    pub fn prepare(&mut self, kernel: &Kernel, geometry: &Geometry, arguments: &[u8]) -> Result<Prepared> {
+    pub fn prepare(
+        &mut self,
+        kernel: &Kernel,
+        geometry: &Geometry,
+        arguments: &[u8],
+        heap_table: u64,
+    ) -> Result<Prepared> {
         let key = (kernel.number, kernel.translated.shape(geometry.block, geometry.shared));
         let index = match self.indices.get(&key) {
             Some(&index) => index,
@@ -69,7 +76,7 @@ impl Dispatcher {
         };
         let images = self.side.images.as_ref().filter(|_| pipeline.interface.uses_images);
         let images = images.map(|images| images.sets(&self.side.allocator)).transpose()?;
-        Ok(Prepared { index, arguments, images, reports: pipeline.resources.reporter.is_some() })
+        Ok(Prepared { index, arguments, heap_table, images, reports: pipeline.resources.reporter.is_some() })
     }
 
     #[cold]
@@ -101,6 +108,7 @@ impl Dispatcher {
             let resources = &pipeline.resources;
             let value = |field| match field {
                 Field::Arguments => launch.arguments,
+                Field::HeapTable => launch.heap_table,
                 Field::Variables => resources.variables.as_ref().map_or(0, |buffer| buffer.address()),
                 Field::Reports => resources.reporter.as_ref().map_or(0, |reporter| reporter.address()),
                 Field::Scratch => resources.scratch.as_ref().map_or(0, |buffer| buffer.address()),

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::{
-    ShaderSide, get_or_make,
+    BoundHeaps, HeapTable, ShaderSide, get_or_make,
     memory::{Buffer, Use},
     pipeline::{Pipeline, Resources},
     statistics::log_statistics,
@@ -35,6 +35,8 @@ pub struct Kernel {
     /// No other kernel of the device has it.
     pub(super) number: u64,
     pub(super) translated: cuvee_spirv::Kernel,
+    /// It uses images, and their handles may stand for places in descriptor heaps.
+    heap_handles: bool,
     variables: Option<Arc<Buffer>>,
     pipelines: Mutex<FxHashMap<BlockShape, Arc<Pipeline>>>,
 }
@@ -47,8 +49,9 @@ impl Module {
 
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         let (side, profile) = (self.side.clone(), &self.side.profile);
-        let options = Options { loop_limit: profile.loop_limit, ..Options::default() };
-        let multiplies = self.ptx.kernels().any(|info| info.name == name && info.features.contains(Features::MATRICES));
+        let has = |feature| self.ptx.kernels().any(|info| info.name == name && info.features.contains(feature));
+        let (multiplies, heap_handles) = (has(Features::MATRICES), profile.has_heaps && has(Features::IMAGES));
+        let options = Options { loop_limit: profile.loop_limit, heap_handles, ..Options::default() };
         let translate = || {
             let target = if multiplies { side.matrices.target(&side) } else { &profile.support.target };
             cuvee_spirv::Kernel::new(&self.ptx, name, target, options).map_err(Error::refused)
@@ -57,7 +60,15 @@ impl Module {
         let variables = (self.ptx.variable_bytes() > 0).then(|| get_or_make(&self.variables, || self.new_variables()));
         let variables = variables.transpose().context("allocating the module's variables")?;
         let number = side.kernels_made.fetch_add(1, Relaxed);
-        Ok(Kernel { side, name: name.to_owned(), number, translated, variables, pipelines: Mutex::default() })
+        Ok(Kernel {
+            side,
+            name: name.to_owned(),
+            number,
+            translated,
+            heap_handles,
+            variables,
+            pipelines: Mutex::default(),
+        })
     }
 
     fn new_variables(&self) -> Result<Buffer> {
@@ -69,6 +80,13 @@ impl Module {
 }
 
 impl Kernel {
+    /// What a launch reads its handles through, if it does, while these heaps are bound.
+    #[inline]
+    pub fn heap_table(&self, bound: BoundHeaps) -> Result<Option<Arc<HeapTable>>> {
+        let images = self.side.images.as_ref().filter(|_| self.heap_handles);
+        images.map(|images| images.heap_table(bound, &self.side.allocator)).transpose()
+    }
+
     /// It is made at the first launch with this shape. Threads take turns, so that each is made once.
     pub(super) fn pipeline(&self, shape: BlockShape) -> Result<Arc<Pipeline>> {
         let mut pipelines = self.pipelines.lock();

@@ -33,7 +33,7 @@ use self::{
 };
 pub use self::{
     dispatch::{Clobbered, Dispatcher, Prepared},
-    image::Images,
+    image::{BoundHeaps, HeapMemory, HeapTable, Images},
     kernel::{Kernel, Module},
 };
 use crate::{
@@ -70,7 +70,7 @@ impl ShaderSide {
         let matrices = Matrices::new(driver, queue_family);
         let (layouts, scratch, reports, spare_chunks, kernels_made) = Default::default();
         let allocator = Allocator::new(next.clone(), driver.clone());
-        let images = profile.support.most_views().map(|most| Images::new(next.clone(), most));
+        let images = profile.support.most_views().map(|most| Images::new(next.clone(), most, profile.has_heaps));
         Self {
             profile,
             next: next.clone(),

@@ -17,6 +17,7 @@ mod game_images;
 mod host;
 mod image_faults;
 mod image_handles;
+mod image_heaps;
 mod image_state;
 mod kernels;
 mod limits;
@@ -90,6 +91,7 @@ const GROUPS: &[&[Case]] = &[
     components::CASES,
     game_images::CASES,
     image_handles::CASES,
+    image_heaps::CASES,
     image_state::CASES,
     image_faults::CASES,
     objects::CASES,

@@ -7,6 +7,7 @@ pub mod chain;
 pub mod cuda;
 mod forms;
 pub mod gpu;
+pub mod heaps;
 mod instruction;
 pub mod picture;
 pub mod probe;

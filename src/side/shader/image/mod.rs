@@ -6,6 +6,7 @@
 mod address;
 mod descriptors;
 mod format;
+mod heaps;
 mod residents;
 mod sampler;
 mod slots;
@@ -17,9 +18,11 @@ use ash::vk;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+pub use self::heaps::{BoundHeaps, HeapMemory, HeapTable};
 use self::{
     address::Addresses,
     descriptors::SetLayouts,
+    heaps::Heaps,
     residents::Residents,
     sampler::Sampling,
     view::{Image, Use, View},
@@ -36,17 +39,18 @@ pub struct Images {
     next: Arc<Next>,
     most_views: u32,
     state: Mutex<State>,
+    /// Where handles may stand for places in descriptor heaps. It is locked after the state, if both are.
+    pub heap_memory: Option<Mutex<HeapMemory>>,
 }
 
 struct State {
     images: FxHashMap<vk::Image, Image>,
     views: FxHashMap<vk::ImageView, View>,
     samplers: FxHashMap<vk::Sampler, Sampler>,
-    /// The slot of the sampler for views that come with none.
-    nearest: Option<u32>,
     residents: Residents,
     layouts: Option<SetLayouts>,
     addresses: Addresses,
+    heaps: Option<Heaps>,
 }
 
 struct Sampler {
@@ -59,23 +63,67 @@ unsafe impl Send for State {}
 
 impl Images {
     /// `most_views` is the longest array of images that the device allows.
-    pub fn new(next: Arc<Next>, most_views: u32) -> Self {
-        let (images, views, samplers, nearest, layouts, addresses) = Default::default();
-        let state =
-            State { images, views, samplers, nearest, residents: Residents::new(most_views), layouts, addresses };
-        Self { next, most_views, state: state.into() }
+    pub fn new(next: Arc<Next>, most_views: u32, has_heaps: bool) -> Self {
+        let (images, views, samplers, layouts, addresses) = Default::default();
+        let (residents, heaps) = (Residents::new(most_views), has_heaps.then(|| Heaps::new(&next)));
+        let state = State { images, views, samplers, residents, layouts, addresses, heaps };
+        Self { next, most_views, state: state.into(), heap_memory: has_heaps.then(Mutex::default) }
     }
 
     pub fn add_image(&self, handle: vk::Image, info: Valid<vk::ImageCreateInfo>) {
         self.state.lock().images.insert(handle, Image::new(info));
     }
 
-    pub fn add_memory(&self, memory: vk::DeviceMemory, info: Valid<vk::MemoryAllocateInfo>) {
+    pub fn add_memory(
+        &self,
+        memory: vk::DeviceMemory,
+        info: Valid<vk::MemoryAllocateInfo>,
+        kind: vk::MemoryPropertyFlags,
+    ) {
         self.state.lock().addresses.add_memory(memory, info);
+        let of_heaps = self.heap_memory.iter().filter(|_| kind.contains(vk::MemoryPropertyFlags::HOST_VISIBLE));
+        of_heaps.for_each(|it| it.lock().add_host_visible(memory));
     }
 
     pub fn remove_memory(&self, memory: vk::DeviceMemory) {
         self.state.lock().addresses.remove_memory(memory);
+        self.heap_memory.iter().for_each(|it| it.lock().remove_memory(memory));
+    }
+
+    /// The driver has written a descriptor of a sampled or a storage image at the start of `room`.
+    pub fn add_heap_view(&self, room: &[u8], kind: vk::DescriptorType, info: Valid<vk::ImageViewCreateInfo>) {
+        let used = if kind == vk::DescriptorType::STORAGE_IMAGE { Use::Surface } else { Use::Texture };
+        let State { images, heaps, .. } = &mut *self.state.lock();
+        if let Some((heaps, &image)) = heaps.as_mut().zip(images.get(&info.image)) {
+            heaps.written.add_view(room, used, View::new(image, info));
+        }
+    }
+
+    /// The same for a sampler.
+    pub fn add_heap_sampler(&self, room: &[u8], info: Valid<vk::SamplerCreateInfo>) {
+        self.state.lock().heaps.iter_mut().for_each(|heaps| heaps.written.add_sampler(room, Sampling::new(info)));
+    }
+
+    /// The handle for an image's index and a sampler's, in whichever heaps a launch has bound.
+    pub fn heap_handle(&self, indices: [u64; 2]) -> Result<u32> {
+        self.state.lock().heaps.as_mut().ok_or_else(no_heaps)?.handle(indices)
+    }
+
+    pub(super) fn heap_table(&self, bound: BoundHeaps, allocator: &Allocator) -> Result<Arc<HeapTable>> {
+        self.state.lock().heaps.as_mut().ok_or_else(no_heaps)?.table(bound, allocator)
+    }
+
+    /// Brings one table up to date with its heaps, or else all that recordings hold. Returns warnings.
+    pub fn read_heaps(&self, only: Option<&HeapTable>) -> Vec<Error> {
+        let mut warnings = Vec::new();
+        let Some(memory) = &self.heap_memory else { return warnings };
+        if let State { heaps: Some(heaps), residents, .. } = &mut *self.state.lock() {
+            let held = if only.is_none() { heaps.held_tables() } else { Vec::new() };
+            for table in held.iter().map(|table| &**table).chain(only) {
+                heaps.fill(table, &memory.lock(), (&self.next, residents), &mut warnings);
+            }
+        }
+        warnings
     }
 
     /// Sets 0 and 1 of a shader that uses images. They last as long as the device.
@@ -103,7 +151,7 @@ impl State {
         if let Some(slot) = view.slots[used as usize] {
             return Ok(slot);
         }
-        let slot = self.residents.add_view(view.descriptor(next, handle, used)?)?;
+        let slot = self.residents.add_view(view.descriptor(next, Some(handle), used)?)?;
         Ok(*view.slots[used as usize].insert(slot))
     }
 
@@ -114,17 +162,7 @@ impl State {
             return Ok(slot);
         }
         sampling.check()?;
-        let twin = (!sampling.is_normalized()).then(|| sampling.normalized());
-        let twin = twin.map(|twin| self.residents.add_own_sampler(twin.create(next)?, &twin)).transpose()?;
-        Ok(*slot.insert(self.residents.add_programs_sampler(handle, sampling, twin)?))
-    }
-
-    fn nearest_slot(&mut self, next: &Arc<Next>) -> Result<u32> {
-        if let Some(slot) = self.nearest {
-            return Ok(slot);
-        }
-        let sampling = Sampling::nearest();
-        Ok(*self.nearest.insert(self.residents.add_own_sampler(sampling.create(next)?, &sampling)?))
+        Ok(*slot.insert(self.residents.add_sampler(next, handle, sampling)?))
     }
 }
 
@@ -134,9 +172,10 @@ impl Handles for Images {
     }
 
     fn remove_image(&self, handle: vk::Image) {
-        let mut state = self.state.lock();
-        state.images.remove(&handle);
-        state.addresses.remove_image(handle);
+        let State { images, addresses, heaps, residents, .. } = &mut *self.state.lock();
+        images.remove(&handle);
+        addresses.remove_image(handle);
+        heaps.iter_mut().for_each(|heaps| heaps.written.remove_image(handle, residents));
     }
 
     fn add_view(&self, handle: vk::ImageView, info: Valid<vk::ImageViewCreateInfo>) {
@@ -167,7 +206,7 @@ impl Handles for Images {
         let mut state = self.state.lock();
         let (sampler_slot, used) = match purpose {
             Purpose::Surface => (0, Use::Surface),
-            Purpose::Fetches => (state.nearest_slot(&self.next)?, Use::Texture),
+            Purpose::Fetches => (state.residents.nearest_slot(&self.next)?, Use::Texture),
             Purpose::Sampling(sampler) => (state.sampler_slot(&self.next, sampler)?, Use::Texture),
         };
         Ok(cuvee_spirv::images::handle(state.view_slot(&self.next, view, used)?, sampler_slot))
@@ -184,4 +223,8 @@ impl Handles for Images {
 /// Only a swapchain's images come from anywhere but `vkCreateImage`.
 fn unknown_view() -> Error {
     Error::refused("it is destroyed, or its image belongs to a swapchain")
+}
+
+fn no_heaps() -> Error {
+    Error::refused("the device has not enabled VK_EXT_descriptor_heap")
 }

@@ -1,7 +1,9 @@
 //! The views and samplers that have slots, and the descriptors that mirror them once a launch has needed any.
 
+use std::sync::Arc;
+
 use ash::vk;
-use cuvee_spirv::images::{SAMPLER_SLOTS, SamplerEntry};
+use cuvee_spirv::images::{HEAP_SAMPLER_SLOT, SamplerEntry};
 
 use super::{
     descriptors::{Descriptors, SetLayouts},
@@ -11,6 +13,7 @@ use super::{
 };
 use crate::{
     error::{Context, Error, Result},
+    next::Next,
     side::shader::memory::Allocator,
 };
 
@@ -21,6 +24,8 @@ pub struct Residents {
     most_views: u32,
     views: Slots<Descriptor>,
     samplers: Slots<ResidentSampler>,
+    /// The slot of the sampler for views that come with none.
+    nearest: Option<u32>,
     /// Each is at least twice as large as the one before, which recorded launches may still use.
     descriptors: Vec<Descriptors>,
 }
@@ -33,7 +38,8 @@ struct ResidentSampler {
 
 impl Residents {
     pub fn new(most_views: u32) -> Self {
-        Self { most_views, views: Slots::new(most_views), samplers: Slots::new(SAMPLER_SLOTS), descriptors: Vec::new() }
+        let (views, samplers) = (Slots::new(most_views), Slots::new(HEAP_SAMPLER_SLOT));
+        Self { most_views, views, samplers, nearest: None, descriptors: Vec::new() }
     }
 
     pub fn add_view(&mut self, descriptor: Descriptor) -> Result<u32> {
@@ -48,18 +54,26 @@ impl Residents {
         self.views.remove(slot);
     }
 
-    /// For a sampler that is not normalised, `twin` is the slot of one that is. It is removed with this one.
-    pub fn add_programs_sampler(&mut self, handle: vk::Sampler, sampling: &Sampling, twin: Option<u32>) -> Result<u32> {
-        self.add_sampler(|slot| ResidentSampler { handle, entry: sampling.entry(twin.unwrap_or(slot)), _own: None })
+    /// The sampler must outlive its slot. One that is not normalised gets a twin that is, which is removed with it.
+    pub fn add_sampler(&mut self, next: &Arc<Next>, handle: vk::Sampler, sampling: &Sampling) -> Result<u32> {
+        let twin =
+            (!sampling.is_normalized()).then(|| self.add_own_sampler(next, &sampling.normalized())).transpose()?;
+        self.insert_sampler(|slot| ResidentSampler { handle, entry: sampling.entry(twin.unwrap_or(slot)), _own: None })
             .inspect_err(|_| twin.into_iter().for_each(|twin| self.remove_sampler(twin)))
     }
 
-    pub fn add_own_sampler(&mut self, own: OwnSampler, sampling: &Sampling) -> Result<u32> {
-        self.add_sampler(|slot| ResidentSampler { handle: own.handle, entry: sampling.entry(slot), _own: Some(own) })
+    pub fn nearest_slot(&mut self, next: &Arc<Next>) -> Result<u32> {
+        let slot = self.nearest.map_or_else(|| self.add_own_sampler(next, &Sampling::nearest()), Ok)?;
+        Ok(*self.nearest.insert(slot))
     }
 
-    fn add_sampler(&mut self, make: impl FnOnce(u32) -> ResidentSampler) -> Result<u32> {
-        let full = || Error::refused(format!("{} samplers are in handles already", SAMPLER_SLOTS - 1));
+    fn add_own_sampler(&mut self, next: &Arc<Next>, sampling: &Sampling) -> Result<u32> {
+        let own = sampling.create(next)?;
+        self.insert_sampler(|slot| ResidentSampler { handle: own.handle, entry: sampling.entry(slot), _own: Some(own) })
+    }
+
+    fn insert_sampler(&mut self, make: impl FnOnce(u32) -> ResidentSampler) -> Result<u32> {
+        let full = || Error::refused(format!("{} samplers are in handles already", HEAP_SAMPLER_SLOT - 1));
         let (slot, sampler) = self.samplers.insert(make).ok_or_else(full)?;
         self.descriptors.iter_mut().for_each(|it| it.add_sampler(slot, sampler.handle, sampler.entry));
         Ok(slot)

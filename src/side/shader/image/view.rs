@@ -104,8 +104,8 @@ impl View {
         }
     }
 
-    /// Makes a view of the layer's own where the program's, which is `handle`, cannot be in such a descriptor.
-    pub fn descriptor(&self, next: &Arc<Next>, handle: vk::ImageView, used: Use) -> Result<Descriptor> {
+    /// Makes a view of the layer's own where the program has none, or one that cannot be in such a descriptor.
+    pub fn descriptor(&self, next: &Arc<Next>, programs: Option<vk::ImageView>, used: Use) -> Result<Descriptor> {
         let usage = if used == Use::Surface { Usage::STORAGE } else { Usage::SAMPLED };
         let format = self.format()?;
         if !self.usage.contains(usage) {
@@ -129,9 +129,12 @@ impl View {
             _ => size[2] = range.layer_count,
         }
         let levels = if used == Use::Surface { 1 } else { range.level_count };
-        let own = differs.then(|| OwnView::new(next, info, usage)).transpose()?;
+        let (view, own) = match programs.filter(|_| !differs) {
+            Some(view) => (view, None),
+            None => OwnView::new(next, info, usage).map(|own| (own.handle, Some(own)))?,
+        };
         let entry = ViewEntry { traits, size, levels, channels: format.channels };
-        Ok(Descriptor { view: own.as_ref().map_or(handle, |own| own.handle), entry, _own: own })
+        Ok(Descriptor { view, entry, _own: own })
     }
 
     /// An error says why no kernel can use the view.
@@ -204,7 +207,7 @@ impl OwnView {
     fn new(next: &Arc<Next>, info: vk::ImageViewCreateInfo, usage: Usage) -> Result<Self> {
         let mut usage = vk::ImageViewUsageCreateInfo::default().usage(usage);
         let info = { info }.push_next(&mut usage);
-        // SAFETY: it shows a part of what a live view of the program's does, for one of that view's usages.
+        // SAFETY: it shows a part of what a view or a descriptor of the program's does, for one of its usages.
         let handle = unsafe { next.core.create_image_view(&info, None) }.context("making a view")?;
         Ok(Self { next: next.clone(), handle })
     }
@@ -212,7 +215,7 @@ impl OwnView {
 
 impl Drop for OwnView {
     fn drop(&mut self) {
-        // SAFETY: it goes with a view of the program's, which no pending launch may use.
+        // SAFETY: it goes with a view or an image of the program's, which no pending launch may use.
         unsafe { self.next.core.destroy_image_view(self.handle, None) };
     }
 }

@@ -1,10 +1,12 @@
 //! A handle in a register: what the table says of it, and accesses to its image.
 
-use cuvee_ptx::ir::{Comparison, Geometry};
+use cuvee_ptx::ir::{Access, Comparison, Geometry};
+use cuvee_ptx::{Space, Type};
 use cuvee_ssa::{BoundImage, Builder, Function, ImageFault, Op, TexelAccess, TexelNumber, Trap, Value, Values, Width};
 
-use crate::images::{SAMPLER_SLOTS, Traits, VIEW_BITS, ViewEntry};
-use crate::{Capabilities, Target};
+use crate::images::{HEAP_PAIRS, HEAP_SAMPLER_SLOT, SAMPLER_SLOTS, Traits, VIEW_BITS, ViewEntry};
+use crate::lower::Context;
+use crate::{Capabilities, Field};
 
 /// What an instruction asks of a handle.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -32,15 +34,23 @@ pub struct Handle<'b, 'f> {
 }
 
 impl<'b, 'f> Handle<'b, 'f> {
-    pub fn new(b: &'b Builder<'f>, register: Value, geometry: Geometry, target: &Target) -> Self {
+    pub fn new(
+        b: &'b Builder<'f>,
+        register: Value,
+        geometry: Geometry,
+        is_surface: bool,
+        context: &Context<'_>,
+    ) -> Self {
         // A GPU reads only the lower half of a handle, and programs leave garbage in the upper one.
         let bits = b.resize(register, Width::B32, false);
-        let (view_slot, sampler_slot) = (b.field(bits, 0, VIEW_BITS, false), b.shr(bits, u64::from(VIEW_BITS), false));
+        let (view_slot, sampler_slot) =
+            slots(b, if context.options.heap_handles { through_heaps(b, bits, is_surface) } else { bits });
         let last = b.sub(b.value(Op::ImageTableLength, &[], Width::B32), u64::from(ViewEntry::WORDS));
         let start = b.add(b.mul(view_slot, u64::from(ViewEntry::WORDS)), u64::from(SAMPLER_SLOTS));
         let entry = b.extreme(false, false, start, last);
         let (sampler, traits) = (table(b, sampler_slot), table(b, b.add(entry, u64::from(ViewEntry::TRAITS))));
-        let (is_uniform, is_untyped) = (is_argument(&b.function(), bits), target.has(Capabilities::UNTYPED_TEXELS));
+        let is_uniform = is_argument(&b.function(), bits);
+        let is_untyped = context.target.has(Capabilities::UNTYPED_TEXELS);
         Self { b, geometry, is_untyped, sampler_slot, sampler, bits, view_slot, entry, traits, is_uniform }
     }
 
@@ -86,6 +96,20 @@ impl<'b, 'f> Handle<'b, 'f> {
         let results = if access.writes() { 0 } else { 4 };
         self.b.emit(op, &[&[self.view_slot], arguments].concat(), &[Width::B32; 4][..results])
     }
+}
+
+fn slots(b: &Builder<'_>, handle: Value) -> (Value, Value) {
+    (b.field(handle, 0, VIEW_BITS, false), b.shr(handle, u64::from(VIEW_BITS), false))
+}
+
+/// What the launch's heaps hold for a handle that stands for places in them, and any other handle as it is.
+fn through_heaps(b: &Builder<'_>, handle: Value, is_surface: bool) -> Value {
+    let (pair, sampler_slot) = slots(b, handle);
+    let start = b.mul(b.extreme(false, false, pair, u64::from(HEAP_PAIRS - 1)), 8);
+    let address = b.add(Field::HeapTable.read(b), b.resize(start, Width::B64, false));
+    let access = Access { offset: if is_surface { 4 } else { 0 }, read_only: true, ..Access::plain(Space::Global) };
+    let held = b.value(Op::Load(access, Type::U32), &[address], Width::B32);
+    b.select(b.compare(sampler_slot, Comparison::Eq, u64::from(HEAP_SAMPLER_SLOT)), held, handle)
 }
 
 fn bits(traits: Traits) -> u64 {

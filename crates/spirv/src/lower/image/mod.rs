@@ -27,7 +27,8 @@ pub fn lower_images(function: &mut Function, context: &Context<'_>) -> Result<()
         if !context.target.has(Capabilities::IMAGE_HANDLES) {
             return Some(fault_for_any_handle(b, inst));
         }
-        let handle = Handle::new(b, inst.arguments[0], form.geometry, context.target);
+        let is_surface = matches!(op, ImageOp::Load(_) | ImageOp::Store(_) | ImageOp::Reduce(..));
+        let handle = Handle::new(b, inst.arguments[0], form.geometry, is_surface, context);
         if let Some(needs) = checks.next().flatten() {
             handle.check(needs);
         }
