@@ -1,13 +1,13 @@
 // Launches a CUDA kernel from a Vulkan command buffer, and prints what it wrote.
 //
-//   cc examples/launch.c -o launch -lvulkan      (needs Vulkan headers 1.3.269 or newer)
+//   cc examples/launch.c -o launch -lvulkan
 //   cuvee run -- ./launch examples/squares.ptx
 
-#define VK_ENABLE_BETA_EXTENSIONS // Newer headers count the extension as provisional.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <vulkan/vulkan.h>
+
+#include "cuda_kernel_launch.h"
 
 #define COUNT 8
 #define CHECK(call) require((call) == VK_SUCCESS, #call " failed")

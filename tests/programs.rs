@@ -14,6 +14,8 @@ use crate::harness::{Display, Installation};
 /// The top of the checkout. `scripts/setup --tests` fills its `.tools`.
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
+const RECENT_HEADERS: &str = ".tools/headers/include";
+
 const SQUARES: &str = "squares: 0 1 4 9 16 25 36 49";
 
 fn main() -> ExitCode {
@@ -23,8 +25,11 @@ fn main() -> ExitCode {
     let trials = vec![
         trial("vulkaninfo_only_gains_lines", vulkaninfo_only_gains_lines),
         trial("vkcube_runs_alike", vkcube_runs_alike),
-        trial("c_example_launches", || c_program_prints("examples/launch.c", &["examples/squares.ptx"], SQUARES)),
-        trial("a_thread_may_be_cancelled_in_a_wait", || c_program_prints("tests/cancelled.c", &[], "cancelled")),
+        trial("c_example_launches", || c_example_launches(RECENT_HEADERS)),
+        trial("c_example_launches_with_the_systems_headers", || c_example_launches("/usr/include")),
+        trial("a_thread_may_be_cancelled_in_a_wait", || {
+            c_program_prints("tests/cancelled.c", RECENT_HEADERS, &[], "cancelled")
+        }),
         trial("python_example_launches", python_example_launches),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
@@ -84,10 +89,14 @@ fn vkcube_runs_alike() -> Result<Completion> {
     Ok(Completion::Completed)
 }
 
+fn c_example_launches(headers: &str) -> Result<Completion> {
+    c_program_prints("examples/launch.c", headers, &["examples/squares.ptx"], SQUARES)
+}
+
 /// Builds a C program, and checks what it prints with the layer on.
-fn c_program_prints(source: &str, arguments: &[&str], expected: &str) -> Result<Completion> {
-    let headers = Path::new(ROOT).join(".tools/headers/include");
-    if !headers.is_dir() {
+fn c_program_prints(source: &str, headers: &str, arguments: &[&str], expected: &str) -> Result<Completion> {
+    let headers = Path::new(ROOT).join(headers);
+    if !headers.join("vulkan").is_dir() {
         return Ok(Completion::ignored_with("it needs the Vulkan headers from scripts/setup --tests"));
     }
     let (folder, installation) = (tempfile::tempdir()?, Installation::new()?);
