@@ -73,9 +73,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         print_line(format_args!("    export VK_ADD_LAYER_PATH='{}'", folder.to_string_lossy().replace('\'', r"'\''")))?;
     }
     print_line(format_args!("    VK_INSTANCE_LAYERS={LAYER_NAME} PROGRAM"))?;
-    if installation.is_on_search_path() {
-        print_line("\nIn Steam, use the launch option CUVEE_ENABLE=1 %command%")?;
-    }
+    print_line("\n`cuvee info` shows where each device would run kernels.")?;
     Ok(ExitCode::SUCCESS)
 }
 
