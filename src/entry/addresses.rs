@@ -4,9 +4,14 @@
 use ash::vk;
 
 use super::with_device;
-use crate::{chain::Valid, device::Device};
+use crate::{
+    chain::Valid,
+    device::Device,
+    side::shader::{has_needless_dedication, is_external},
+};
 
-/// The extension gives every buffer an address, where the core feature wants its memory to be flagged.
+/// The core feature wants memory to be flagged. But the EXT extension gives every buffer an address, and
+/// `vkGetImageViewAddressNVX` every image.
 pub unsafe extern "system" fn allocate_memory(
     handle: vk::Device,
     info: *const vk::MemoryAllocateInfo,
@@ -25,15 +30,22 @@ pub unsafe extern "system" fn allocate_memory(
         }
         result
     };
-    let translate = |device: &Device| match device.profile().translates_ext_addresses().then(|| info.chain()) {
-        None => allocate(device, info),
-        Some(Ok(mut chain)) => {
-            chain.get_or_add::<vk::MemoryAllocateFlagsInfo>().flags |= vk::MemoryAllocateFlags::DEVICE_ADDRESS;
-            let flagged = vk::MemoryAllocateInfo { p_next: chain.head(), ..*info };
-            // SAFETY: it is the program's valid struct, with a copy of its chain.
-            allocate(device, unsafe { Valid::new(&flagged) })
+    let translate = |device: &Device| {
+        let for_buffers = device.profile().translates_ext_addresses();
+        let for_images = device.shader_images().is_some() && !is_external(info);
+        match (for_buffers || for_images).then(|| info.chain()) {
+            Some(Ok(mut chain)) => {
+                chain.get_or_add::<vk::MemoryAllocateFlagsInfo>().flags |= vk::MemoryAllocateFlags::DEVICE_ADDRESS;
+                if for_images && has_needless_dedication(&device.next, info) {
+                    chain.remove::<vk::MemoryDedicatedAllocateInfo>();
+                }
+                let flagged = vk::MemoryAllocateInfo { p_next: chain.head(), ..*info };
+                // SAFETY: it is the program's valid struct, with a copy of its chain.
+                allocate(device, unsafe { Valid::new(&flagged) })
+            }
+            Some(Err(error)) if for_buffers => device.messengers.fail(&error),
+            _ => allocate(device, info),
         }
-        Some(Err(error)) => device.messengers.fail(&error),
     };
     // SAFETY: the device is live.
     unsafe { with_device(handle, translate) }

@@ -33,7 +33,7 @@ use self::{
 };
 pub use self::{
     dispatch::{Clobbered, Dispatcher, Prepared},
-    image::{BoundHeaps, HeapMemory, HeapTable, Images},
+    image::{BoundHeaps, HeapMemory, HeapTable, Images, has_needless_dedication, is_external},
     kernel::{Kernel, Module},
 };
 use crate::{

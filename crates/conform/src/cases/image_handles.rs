@@ -15,6 +15,7 @@ pub const CASES: &[Case] = &[
     case!(size_is_queried, Plain, "`txq` gives the size of each level, and `suq` that of a surface."),
     case!(counts_are_queried, Checked, "They give a view's layers and levels too, which NVIDIA's driver cannot."),
     case!(address_is_given, Plain, "A view of memory with device addresses has an address, as DLSS needs."),
+    case!(address_needs_no_flag, Cuda, "So has one of plain or dedicated memory, as vkd3d-proton allocates it."),
     case!(address_leads_to_the_texels, Cuda, "A kernel finds a view's bytes at the address that the query gives."),
     case!(unshareable_views_are_refused, Cuda, "They get the handle 0, and a message that says why."),
     case!(images_leave_nothing_behind, Layer, "Images that come and go leave memory and files flat.").unvalidated(),
@@ -111,28 +112,42 @@ fn counts_are_queried(cx: &Context) -> Result<()> {
     expect_same("the counts", &counts.read::<u32>()?, &[5, 6, 3])
 }
 
-fn address_is_given(cx: &Context) -> Result<()> {
-    let (prober, plan) = (Prober::new(cx)?, Plan::plane(Format::WORD));
-    let span = |flags| -> Result<_> {
-        let image = plan.unbound(&prober)?;
-        let mut flags = vk::MemoryAllocateFlagsInfo::default().flags(flags);
-        let memory = prober.memory_from(&picture::needs(&image)?.0.push_next(&mut flags))?;
-        let picture = Picture::bind(plan, image, &memory, 0)?;
-        let handle = prober.handle(&picture.whole(), Descriptor::SAMPLED_IMAGE, None)?;
-        let (query, mut span) = (prober.extension.fp().get_image_view_address_nvx, Default::default());
-        // SAFETY: the view is alive.
-        let result = unsafe { query(prober.extension.device(), *handle.view, &mut span) };
-        Ok(result.result_with_success(span))
-    };
-    if let Err(code) = span(vk::MemoryAllocateFlags::empty())? {
-        cx.note(format!("other memory gives {code:?}"));
-        if !cx.has_drivers_handles() {
-            cx.expect_message(&["has no address"])?;
-        }
-    }
-    let span = span(vk::MemoryAllocateFlags::DEVICE_ADDRESS)?.context("vkGetImageViewAddressNVX")?;
+/// What `vkGetImageViewAddressNVX` says of an image whose allocation has these flags.
+fn span_of(
+    prober: &Prober<'_>,
+    flags: vk::MemoryAllocateFlags,
+    is_dedicated: bool,
+) -> Result<Result<vk::ImageViewAddressPropertiesNVX<'static>, vk::Result>> {
+    let plan = Plan::plane(Format::WORD);
+    let image = plan.unbound(prober)?;
+    let mut flags = vk::MemoryAllocateFlagsInfo::default().flags(flags);
+    let mut dedication = vk::MemoryDedicatedAllocateInfo::default().image(*image);
+    let info = picture::needs(&image)?.0.push_next(&mut flags);
+    let memory = prober.memory_from(&if is_dedicated { info.push_next(&mut dedication) } else { info })?;
+    let picture = Picture::bind(plan, image, &memory, 0)?;
+    let handle = prober.handle(&picture.whole(), Descriptor::SAMPLED_IMAGE, None)?;
+    let (query, mut span) = (prober.extension.fp().get_image_view_address_nvx, Default::default());
+    // SAFETY: the view is alive.
+    let result = unsafe { query(prober.extension.device(), *handle.view, &mut span) };
+    Ok(result.result_with_success(span))
+}
+
+fn expect_whole(span: vk::ImageViewAddressPropertiesNVX<'_>) -> Result<()> {
     ensure!(span.device_address != 0 && span.size >= 37 * 23 * 4, "the span is {span:x?}");
     Ok(())
+}
+
+fn address_is_given(cx: &Context) -> Result<()> {
+    let span = span_of(&Prober::new(cx)?, vk::MemoryAllocateFlags::DEVICE_ADDRESS, false)?;
+    expect_whole(span.context("vkGetImageViewAddressNVX")?)
+}
+
+fn address_needs_no_flag(cx: &Context) -> Result<()> {
+    let prober = Prober::new(cx)?;
+    for_each(cx, ["plain", "dedicated"], |&form| {
+        let span = span_of(&prober, vk::MemoryAllocateFlags::empty(), form == "dedicated")?;
+        expect_whole(span.map_err(|_| cx.refusal(&["has no address", "the Vulkan driver prefers"]))?)
+    })
 }
 
 fn address_leads_to_the_texels(cx: &Context) -> Result<()> {
@@ -143,7 +158,7 @@ fn address_leads_to_the_texels(cx: &Context) -> Result<()> {
         if cx.target != Target::Shader {
             return Picture::new(&prober, plan);
         }
-        // Vulkan tells only where a linear image's layers are, and gives addresses only in memory that asks for them.
+        // Vulkan tells only where a linear image's layers are.
         let plan = Plan { tiling: vk::ImageTiling::LINEAR, ..plan };
         let image = plan.unbound(&prober)?;
         let (needs, offset) = picture::needs(&image)?;

@@ -14,10 +14,8 @@ use crate::{
 
 #[derive(Default)]
 pub struct Addresses {
-    /// The type of each allocation that a buffer with an address can be bound to, or why none can. Those without the
-    /// flag for addresses are left out.
+    /// The type of each allocation that a buffer with an address can be bound to, or why none can.
     memories: FxHashMap<vk::DeviceMemory, Result<u32, &'static str>>,
-    /// The images in such memory.
     images: FxHashMap<vk::Image, Placement>,
 }
 
@@ -31,16 +29,13 @@ impl Addresses {
     /// `info` is what the driver was given.
     pub fn add_memory(&mut self, memory: vk::DeviceMemory, info: Valid<vk::MemoryAllocateInfo>) {
         let flags = info.find::<vk::MemoryAllocateFlagsInfo>().map(|it| it.flags).unwrap_or_default();
-        if !flags.contains(vk::MemoryAllocateFlags::DEVICE_ADDRESS) {
-            return;
-        }
-        let is_external = info.find::<vk::ExportMemoryAllocateInfo>().is_some_and(|it| !it.handle_types.is_empty())
-            || info.find::<vk::ImportMemoryFdInfoKHR>().is_some_and(|it| !it.handle_type.is_empty())
-            || info.find::<vk::ImportMemoryHostPointerInfoEXT>().is_some_and(|it| !it.handle_type.is_empty());
         let fitness = match info.find::<vk::MemoryDedicatedAllocateInfo>() {
-            Some(dedicated) if dedicated.image != vk::Image::null() => Err("its image has a dedicated allocation"),
-            _ if is_external => Err("its image's memory is exported or imported"),
-            _ => Ok(info.memory_type_index),
+            _ if is_external(info) => Err("its image's memory is exported or imported"),
+            Some(dedicated) if dedicated.image != vk::Image::null() => {
+                Err("its image has a dedicated allocation, which the Vulkan driver prefers")
+            }
+            _ if flags.contains(vk::MemoryAllocateFlags::DEVICE_ADDRESS) => Ok(info.memory_type_index),
+            _ => Err("its image's memory lacks VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT"),
         };
         self.memories.insert(memory, fitness);
     }
@@ -50,9 +45,7 @@ impl Addresses {
     }
 
     pub fn note_binding(&mut self, image: vk::Image, memory: vk::DeviceMemory, offset: u64) {
-        if self.memories.contains_key(&memory) {
-            self.images.insert(image, Placement { memory, offset, overlay: None });
-        }
+        self.images.insert(image, Placement { memory, offset, overlay: None });
     }
 
     pub fn remove_image(&mut self, image: vk::Image) {
@@ -62,10 +55,10 @@ impl Addresses {
     /// Where a view's bytes are, and how many. Only a linear image tells where its levels and layers lie, so the view of
     /// any other gets all of its image.
     pub fn span(&mut self, next: &Arc<Next>, view: &View) -> Result<(u64, u64)> {
-        let lacks_flag = || Error::refused("its image's memory lacks VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT");
+        let unbound = || Error::refused("its image is sparse, or its memory has been freed");
         let (image, range) = (view.info.image, view.info.subresource_range);
-        let placement = self.images.get_mut(&image).ok_or_else(lacks_flag)?;
-        let memory_type = self.memories.get(&placement.memory).ok_or_else(lacks_flag)?.map_err(Error::refused)?;
+        let placement = self.images.get_mut(&image).ok_or_else(unbound)?;
+        let memory_type = self.memories.get(&placement.memory).ok_or_else(unbound)?.map_err(Error::refused)?;
         let &mut Overlay { address, size, .. } = match &mut placement.overlay {
             Some(overlay) => overlay,
             none => none.insert(Overlay::new(next, image, placement.memory, placement.offset, memory_type)?),
@@ -83,6 +76,25 @@ impl Addresses {
         let (start, end) = (first.offset.min(last.offset), (first.offset + first.size).max(last.offset + last.size));
         Ok((address + start, end.min(size) - start))
     }
+}
+
+pub fn is_external(info: Valid<vk::MemoryAllocateInfo>) -> bool {
+    info.find::<vk::ExportMemoryAllocateInfo>().is_some_and(|it| !it.handle_types.is_empty())
+        || info.find::<vk::ImportMemoryFdInfoKHR>().is_some_and(|it| !it.handle_type.is_empty())
+        || info.find::<vk::ImportMemoryHostPointerInfoEXT>().is_some_and(|it| !it.handle_type.is_empty())
+}
+
+/// Whether an allocation is dedicated to an image for which the driver says that this gains nothing. No buffer could be
+/// laid over it, and vkd3d-proton dedicates one to each large texture.
+pub fn has_needless_dedication(next: &Next, info: Valid<vk::MemoryAllocateInfo>) -> bool {
+    let image = info.find::<vk::MemoryDedicatedAllocateInfo>().map(|it| it.image);
+    image.filter(|&image| image != vk::Image::null()).is_some_and(|image| {
+        let (about, mut wish) = (vk::ImageMemoryRequirementsInfo2::default().image(image), Default::default());
+        let mut needs = vk::MemoryRequirements2::default().push_next::<vk::MemoryDedicatedRequirements>(&mut wish);
+        // SAFETY: the image is live, and VUID-VkMemoryDedicatedAllocateInfo-image-01797 keeps it from being disjoint.
+        unsafe { next.core.get_image_memory_requirements2(&about, &mut needs) };
+        wish.prefers_dedicated_allocation == vk::FALSE && wish.requires_dedicated_allocation == vk::FALSE
+    })
 }
 
 struct Overlay {

@@ -18,7 +18,6 @@ use ash::vk;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-pub use self::heaps::{BoundHeaps, HeapMemory, HeapTable};
 use self::{
     address::Addresses,
     descriptors::SetLayouts,
@@ -26,6 +25,10 @@ use self::{
     residents::Residents,
     sampler::Sampling,
     view::{Image, Use, View},
+};
+pub use self::{
+    address::{has_needless_dedication, is_external},
+    heaps::{BoundHeaps, HeapMemory, HeapTable},
 };
 use super::memory::Allocator;
 use crate::{
