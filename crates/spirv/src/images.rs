@@ -82,6 +82,9 @@ bitflags::bitflags! {
         const NORMALIZED = 1 << 24;
         /// Its channels are floats with 5 bits of exponent.
         const SMALL_FLOAT = 1 << 25;
+
+        /// Its slot was given out in a handle. One that serves a descriptor in a heap is reached only through the table.
+        const GIVEN_OUT = 1 << 26;
     }
 }
 
@@ -189,6 +192,7 @@ pub(crate) const PLACE_BITS: [u32; 3] = [24, 20, 20];
 /// Why a handle that lacks one of these traits cannot be used. The first that applies is given.
 const COMPLAINTS: &[(Traits, &str)] = &[
     (Traits::ALIVE, "is no live texture or surface"),
+    (Traits::GIVEN_OUT, "is no live texture or surface: a bare index into a descriptor heap is no handle"),
     (Traits::TEXTURE, "is a surface's, but the instruction needs a texture"),
     (Traits::SURFACE, "is a texture's, but the instruction needs a surface"),
     (Traits::NO_SAMPLER, "is no live texture: its sampler is destroyed, or missing from its heap"),

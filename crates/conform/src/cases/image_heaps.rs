@@ -11,7 +11,12 @@ use crate::support::texels::{Format, Level};
 
 pub const CASES: &[Case] = &[
     case!(index_query_is_never_null, Layer, "vkd3d-proton calls it after checking only for revision 3.").beyond(),
-    case!(indices_name_textures_and_surfaces, Plain, "Each is what its descriptor says, beside a view's own handle."),
+    case!(indices_name_textures_and_surfaces, Plain, "Each is what its descriptor says."),
+    case!(
+        views_keep_their_handles,
+        Checked,
+        "A view's own handle works while heaps are bound, and a bare index does not."
+    ),
     case!(handle_follows_the_bound_heap, Plain, "One handle names another image after another heap is bound."),
     case!(launch_in_a_pass_keeps_its_heap, Layer, "It runs after the pass, by when another heap is bound.").beyond(),
     case!(handle_follows_the_descriptor, Plain, "It may be written after the recording, and after the submission."),
@@ -65,7 +70,6 @@ fn indices_name_textures_and_surfaces(cx: &Context) -> Result<()> {
     samplers.put_sampler(5, &linear)?;
     let handle = |places| heaps::handle(cx, &prober, &picture, places);
     let (texture, surface, filtered) = (handle([3, 0])?, handle([0, 0])?, handle([PLACES - 1, 5])?);
-    let of_view = prober.texture(&picture, &nearest())?;
 
     let (level, stored) =
         (&colours.levels[0], Level::random(&Format::WORD, picture.plan.size, &mut fastrand::Rng::with_seed(2)));
@@ -74,11 +78,10 @@ fn indices_name_textures_and_surfaces(cx: &Context) -> Result<()> {
     let samples = prober.batch(&points.iter().map(sample).collect::<Vec<_>>())?;
     let store = |at| Probe::at(at).with(stored.colour(at).map(|it| it as u32));
     let stores = prober.batch(&stored.places().map(store).collect::<Vec<_>>())?;
-    let fetches = [every_texel(&prober, &picture)?, every_texel(&prober, &picture)?];
+    let fetches = every_texel(&prober, &picture)?;
     picture.expect_after(std::slice::from_ref(&stored), |commands| {
         bind(heaps, commands);
-        prober.launch(commands, Op::Fetch, &texture, &fetches[0]);
-        prober.launch(commands, Op::Fetch, &of_view, &fetches[1]);
+        prober.launch(commands, Op::Fetch, &texture, &fetches);
         prober.launch(commands, Op::Sample, &filtered, &samples);
         commands.barrier();
         prober.launch(commands, Op::StoreFormatted, &surface, &stores);
@@ -87,7 +90,32 @@ fn indices_name_textures_and_surfaces(cx: &Context) -> Result<()> {
         let (found, expected) = (found.map(f64::from), level.filtered(&linear, at));
         ensure!(is_near(found, expected, filter_tolerance(2)), "{at:?} gives {found:?}, but should give {expected:?}");
     }
-    fetches.iter().try_for_each(|batch| expect_fetched(batch, &picture))
+    expect_fetched(&fetches, &picture)
+}
+
+/// vkd3d-proton's `CaptureUAVInfo` takes an image's index for its handle, as it is on NVIDIA's driver.
+fn views_keep_their_handles(cx: &Context) -> Result<()> {
+    let prober = heaps::prober(cx)?;
+    let picture = words(&prober, 1)?;
+    let (heaps, batch) = (heaps_with(&prober, &picture)?, every_texel(&prober, &picture)?);
+    heaps[0].put_image(2, Descriptor::STORAGE_IMAGE, &picture.whole())?;
+    let (of_heap, of_view) = (heaps::handle(cx, &prober, &picture, [2, 0])?, prober.texture(&picture, &nearest())?);
+    let run = |op, handle: &Handle| {
+        prober.run(|commands| {
+            bind(&heaps, commands);
+            prober.launch(commands, op, handle, &batch);
+        })
+    };
+    run(Op::Fetch, &of_view)?;
+    expect_fetched(&batch, &picture)?;
+    // Two views have had slots, so the descriptor in the heap has the third.
+    expect_fault(cx, run(Op::StoreFormatted, &Handle { value: 3, ..of_heap }), "bare index")
+}
+
+fn expect_fault(cx: &Context, outcome: Result<()>, fact: &str) -> Result<()> {
+    let result = outcome.err().as_ref().and_then(cuvee_client::result_of);
+    expect_eq("the result", result, Some(vk::Result::ERROR_DEVICE_LOST))?;
+    cx.expect_message(&["`probe`", fact])
 }
 
 fn handle_follows_the_bound_heap(cx: &Context) -> Result<()> {
@@ -183,8 +211,6 @@ fn place_without_an_image_is_a_fault(cx: &Context) -> Result<()> {
             }
             prober.launch(commands, Op::Fetch, &texture, &batch);
         });
-        let result = outcome.err().as_ref().and_then(cuvee_client::result_of);
-        expect_eq("the result", result, Some(vk::Result::ERROR_DEVICE_LOST))?;
-        cx.expect_message(&["`probe`", fact])
+        expect_fault(cx, outcome, fact)
     })
 }

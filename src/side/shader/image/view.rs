@@ -121,6 +121,7 @@ impl View {
         // Workaround "unnormalised on the first level". Vulkan allows such a sampler any one level, but lavapipe gives
         // only ones from a later level.
         traits.set(Traits::COUNTS_TEXELS, range.level_count == 1 && range.base_mip_level == 0);
+        traits.set(Traits::GIVEN_OUT, programs.is_some());
         let vk::Extent3D { width, height, depth } = self.image.extent;
         let mut size = [width, height, depth].map(|size| size.unbounded_shr(range.base_mip_level).max(1));
         match info.view_type {

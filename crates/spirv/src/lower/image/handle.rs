@@ -30,6 +30,8 @@ pub struct Handle<'b, 'f> {
     /// Where the view's entry starts in the table.
     entry: Value,
     traits: Value,
+    /// Whether it stands for places in descriptor heaps, where a handle may.
+    is_of_heaps: Option<Value>,
     is_uniform: bool,
 }
 
@@ -43,22 +45,29 @@ impl<'b, 'f> Handle<'b, 'f> {
     ) -> Self {
         // A GPU reads only the lower half of a handle, and programs leave garbage in the upper one.
         let bits = b.resize(register, Width::B32, false);
-        let (view_slot, sampler_slot) =
-            slots(b, if context.options.heap_handles { through_heaps(b, bits, is_surface) } else { bits });
+        let of_heaps = || b.compare(slots(b, bits).1, Comparison::Eq, u64::from(HEAP_SAMPLER_SLOT));
+        let is_of_heaps = context.options.heap_handles.then(of_heaps);
+        let resolved =
+            is_of_heaps.map_or(bits, |is_of_heaps| b.select(is_of_heaps, held_in_heaps(b, bits, is_surface), bits));
+        let (view_slot, sampler_slot) = slots(b, resolved);
         let last = b.sub(b.value(Op::ImageTableLength, &[], Width::B32), u64::from(ViewEntry::WORDS));
         let start = b.add(b.mul(view_slot, u64::from(ViewEntry::WORDS)), u64::from(SAMPLER_SLOTS));
         let entry = b.extreme(false, false, start, last);
         let (sampler, traits) = (table(b, sampler_slot), table(b, b.add(entry, u64::from(ViewEntry::TRAITS))));
         let is_uniform = is_argument(&b.function(), bits);
         let is_untyped = context.target.has(Capabilities::UNTYPED_TEXELS);
-        Self { b, geometry, is_untyped, sampler_slot, sampler, bits, view_slot, entry, traits, is_uniform }
+        Self { b, geometry, is_untyped, sampler_slot, sampler, bits, view_slot, entry, traits, is_of_heaps, is_uniform }
     }
 
     /// Ends the thread with a fault unless the handle suits.
     pub fn check(&self, needs: Needs) {
         let b = self.b;
         let of_sampler = b.and(b.xor(self.sampler, bits(Traits::NO_SAMPLER)), bits(needs.sampler));
-        let lacking = b.and(b.or(of_sampler, bits(needs.view)), b.not(self.traits));
+        let mut needed = b.or(of_sampler, bits(needs.view));
+        if let Some(is_of_heaps) = self.is_of_heaps {
+            needed = b.select(is_of_heaps, needed, b.or(needed, bits(Traits::GIVEN_OUT)));
+        }
+        let lacking = b.and(needed, b.not(self.traits));
         b.trap_if(b.compare(lacking, Comparison::Ne, 0), Trap::Image(ImageFault::Handle), b.join(self.bits, lacking));
     }
 
@@ -102,14 +111,13 @@ fn slots(b: &Builder<'_>, handle: Value) -> (Value, Value) {
     (b.field(handle, 0, VIEW_BITS, false), b.shr(handle, u64::from(VIEW_BITS), false))
 }
 
-/// What the launch's heaps hold for a handle that stands for places in them, and any other handle as it is.
-fn through_heaps(b: &Builder<'_>, handle: Value, is_surface: bool) -> Value {
-    let (pair, sampler_slot) = slots(b, handle);
+/// The true handle for one that stands for places in the launch's heaps. Any other gives some entry of the table.
+fn held_in_heaps(b: &Builder<'_>, handle: Value, is_surface: bool) -> Value {
+    let pair = slots(b, handle).0;
     let start = b.mul(b.extreme(false, false, pair, u64::from(HEAP_PAIRS - 1)), 8);
     let address = b.add(Field::HeapTable.read(b), b.resize(start, Width::B64, false));
     let access = Access { offset: if is_surface { 4 } else { 0 }, read_only: true, ..Access::plain(Space::Global) };
-    let held = b.value(Op::Load(access, Type::U32), &[address], Width::B32);
-    b.select(b.compare(sampler_slot, Comparison::Eq, u64::from(HEAP_SAMPLER_SLOT)), held, handle)
+    b.value(Op::Load(access, Type::U32), &[address], Width::B32)
 }
 
 fn bits(traits: Traits) -> u64 {
