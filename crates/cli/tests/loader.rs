@@ -233,12 +233,13 @@ fn the_benchmark_reports_each_column_that_exists(sandbox: &Sandbox) {
 
 fn conform_reports_a_refusal_as_a_skip_and_never_as_a_pass(sandbox: &Sandbox) {
     let mut conform = sandbox.cuvee(&["conform", "--json", "--check-refusals", "--route=soft", "--device=llvmpipe"]);
-    let report = json(conform.args(["--filter=usual_formats_are_read,bad_modules::empty,garbage", "--skip=garbage"]));
+    let report = json(conform.args(["--filter=unshareable_views,bad_modules::empty,garbage", "--skip=garbage"]));
     assert_eq!(["passed", "failed", "skipped", "refused"].map(|count| &report[count]), [1, 0, 1, 1]);
-    let formats = &report["cases"][0];
-    assert!(formats["result"] == "skip" && formats["refused"] == true, "{formats}");
-    let others = formats["forms"].as_array().unwrap().iter().filter(|form| form["result"] != "pass");
-    assert_eq!(others.map(|form| &form["name"]).collect::<Vec<_>>(), ["(A2B10G10R10_UNORM_PACK32, some levels)"]);
+    let views = &report["cases"][0];
+    assert!(views["result"] == "skip" && views["refused"] == true, "{views}");
+    let refused = views["forms"].as_array().unwrap().iter().filter(|form| form["refused"] == true);
+    let names: Vec<_> = refused.map(|form| &form["name"]).collect();
+    assert_eq!(names, ["multisampled", "compares", "compressed", "R5G6B5", "stencil"]);
 }
 
 fn output_that_cannot_be_written_is_an_error(sandbox: &Sandbox) {
