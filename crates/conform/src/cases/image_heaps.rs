@@ -21,6 +21,7 @@ pub const CASES: &[Case] = &[
     case!(launch_in_a_pass_keeps_its_heap, Layer, "It runs after the pass, by when another heap is bound.").beyond(),
     case!(handle_follows_the_descriptor, Plain, "It may be written after the recording, and after the submission."),
     case!(heap_need_not_stay_mapped, Plain, "The program may unmap a heap once it has filled it."),
+    case!(last_pair_of_indices_works, Checked, "65,535 pairs get handles, and one more gets 0 with a message."),
     case!(place_without_an_image_is_a_fault, Checked, "It is empty, beyond its heap, or of a destroyed image."),
 ];
 
@@ -183,6 +184,22 @@ fn heap_need_not_stay_mapped(cx: &Context) -> Result<()> {
     let texture = heaps::handle(cx, &prober, &picture, [3, 0])?;
     // SAFETY: each has an allocation of its own, which is mapped, and is not written again.
     heaps.iter().for_each(|heap| unsafe { prober.unmap_memory(heap.buffer.memory().handle()) });
+    prober.run(|commands| {
+        bind(&heaps, commands);
+        prober.launch(commands, Op::Fetch, &texture, &batch);
+    })?;
+    expect_fetched(&batch, &picture)
+}
+
+fn last_pair_of_indices_works(cx: &Context) -> Result<()> {
+    let prober = heaps::prober(cx)?;
+    let picture = words(&prober, 1)?;
+    let (heaps, batch) = (heaps_with(&prober, &picture)?, every_texel(&prober, &picture)?);
+    heaps::handle(cx, &prober, &picture, [0, 1])?;
+    (2..65_535).try_for_each(|sampler| heaps::combined_index(&prober, 3, sampler).map(drop))?;
+    let texture = heaps::handle(cx, &prober, &picture, [3, 0])?;
+    expect_eq("the next handle", heaps::combined_index(&prober, 4, 0)?, 0)?;
+    cx.expect_message(&["65535", "pairs"])?;
     prober.run(|commands| {
         bind(&heaps, commands);
         prober.launch(commands, Op::Fetch, &texture, &batch);
