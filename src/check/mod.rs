@@ -12,7 +12,7 @@ use cuvee_check::{Access, Finding, ImageName, Kind, LaunchReport, Watcher, journ
 use parking_lot::{Mutex, RwLock};
 
 pub use self::{
-    order::{Order, Step, Transfer},
+    order::{CommandOrder, Step, Transfer},
     resources::Resources,
 };
 use crate::messenger::Messengers;
@@ -24,7 +24,7 @@ pub struct Checker {
     /// The seconds for which a launch may run. `None` if checking is off.
     pub hang_limit: Option<u32>,
     pub resources: RwLock<Resources>,
-    order: Mutex<Order>,
+    order: Mutex<CommandOrder>,
     /// Messengers may be called only within the program's own calls.
     undelivered: Mutex<Vec<Finding>>,
 }
@@ -40,7 +40,7 @@ impl Checker {
     }
 
     /// Tells the order of commands something new, and reports what follows from that.
-    pub fn note(&self, change: impl FnOnce(&mut Order)) {
+    pub fn note(&self, change: impl FnOnce(&mut CommandOrder)) {
         let mut order = self.order.lock();
         change(&mut order);
         let findings = order.advance(&self.resources);

@@ -44,7 +44,7 @@ enum Work {
 }
 
 #[derive(Default)]
-pub struct Order {
+pub struct CommandOrder {
     queue: vk::Queue,
     submitted: u64,
     floor: u64,
@@ -58,7 +58,7 @@ pub struct Order {
     timelines: FxHashMap<vk::Semaphore, VecDeque<(u64, u64)>>,
 }
 
-impl Order {
+impl CommandOrder {
     /// Commands on different queues are not compared.
     pub fn use_queue(&mut self, queue: vk::Queue) {
         if std::mem::replace(&mut self.queue, queue) != queue {

@@ -155,7 +155,7 @@ pub unsafe extern "system" fn get_query_pool_results(
             let summed = device.recorder.queries.results(pool, first..first + count, bytes, stride as usize, flags);
             let get = device.next.core.fp_v1_0().get_query_pool_results;
             let result = summed.unwrap_or_else(|| get(handle, pool, first, count, size, data, stride, flags));
-            device.scheduler.after_wait(device.scheduler.observe_loss(result), crate::check::Order::order_all)
+            device.scheduler.after_wait(device.scheduler.observe_loss(result), crate::check::CommandOrder::order_all)
         })
     }
 }

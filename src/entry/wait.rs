@@ -5,7 +5,7 @@ use ash::vk;
 use super::{Failure, submission::with_values, with_device};
 use crate::{
     chain::{self, array},
-    check::Order,
+    check::CommandOrder,
     exit,
     submit::Binary,
 };
@@ -125,7 +125,7 @@ pub unsafe extern "system" fn get_fence_status(handle: vk::Device, fence: vk::Fe
 
 pub unsafe extern "system" fn get_event_status(handle: vk::Device, event: vk::Event) -> vk::Result {
     // SAFETY: the device is live, and the driver gets the program's own call.
-    unsafe { observed(handle, |next| (next.fp_v1_0().get_event_status)(handle, event), Order::order_all) }
+    unsafe { observed(handle, |next| (next.fp_v1_0().get_event_status)(handle, event), CommandOrder::order_all) }
 }
 
 pub unsafe extern "system" fn device_wait_idle(handle: vk::Device) -> vk::Result {
@@ -176,7 +176,7 @@ pub unsafe extern "system" fn wait_for_fences(
 unsafe fn observed(
     device: vk::Device,
     call: impl FnOnce(&ash::Device) -> vk::Result,
-    learnt: impl FnOnce(&mut Order),
+    learnt: impl FnOnce(&mut CommandOrder),
 ) -> vk::Result {
     exit::resume();
     // SAFETY: the callers' device is live.

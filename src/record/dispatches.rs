@@ -32,7 +32,7 @@ pub struct Dispatches {
     pub state: ComputeState,
     pub heaps: BoundHeaps,
     dispatcher: Dispatcher,
-    order: Order,
+    next_barrier: NextBarrier,
     /// Conditional rendering and statistics queries are closed, for the run under way.
     has_lifted_scopes: bool,
     /// The barrier that ends the run must reach the host: the program has asked for that, or a kernel may have left reports.
@@ -40,29 +40,36 @@ pub struct Dispatches {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Order {
+enum NextBarrier {
     /// A dispatch needs a barrier before it.
-    Unknown,
+    BeforeRun,
     /// No barrier is needed, whatever comes next.
-    Settled,
+    None,
     /// There are dispatches that later commands do not wait for yet.
-    Owed,
+    AfterRun,
     /// The same, and the program has put a barrier after them, so the next dispatch must wait too.
-    Awaited,
+    WithinRun,
 }
 
 impl Dispatches {
     pub fn new(side: Arc<ShaderSide>) -> Self {
         let (state, dispatcher) = (ComputeState::default(), Dispatcher::new(side));
         let heaps = BoundHeaps::default();
-        Self { state, heaps, dispatcher, order: Order::Unknown, has_lifted_scopes: false, is_read_by_host: false }
+        Self {
+            state,
+            heaps,
+            dispatcher,
+            next_barrier: NextBarrier::BeforeRun,
+            has_lifted_scopes: false,
+            is_read_by_host: false,
+        }
     }
 
     pub fn clear(&mut self) {
         self.state.clear();
         self.heaps = BoundHeaps::default();
         self.dispatcher.clear();
-        (self.order, self.has_lifted_scopes, self.is_read_by_host) = (Order::Unknown, false, false);
+        (self.next_barrier, self.has_lifted_scopes, self.is_read_by_host) = (NextBarrier::BeforeRun, false, false);
     }
 
     #[inline]
@@ -100,14 +107,14 @@ impl Dispatches {
     }
 
     fn is_under_way(&self) -> bool {
-        matches!(self.order, Order::Owed | Order::Awaited)
+        matches!(self.next_barrier, NextBarrier::AfterRun | NextBarrier::WithinRun)
     }
 
     /// Makes all later commands wait for the dispatches so far.
     fn settle(&mut self, piece: Piece) {
         if self.is_under_way() {
             after_launches(piece, std::mem::take(&mut self.is_read_by_host));
-            self.order = Order::Settled;
+            self.next_barrier = NextBarrier::None;
         }
     }
 
@@ -153,15 +160,15 @@ impl Recording {
             self.scopes.lift_for_dispatches(piece, &self.recorder.queries)?;
             dispatches.has_lifted_scopes = true;
         }
-        match dispatches.order {
-            Order::Unknown => before_launches(piece),
-            Order::Awaited => between_launches(piece),
-            Order::Settled | Order::Owed => {}
+        match dispatches.next_barrier {
+            NextBarrier::BeforeRun => before_launches(piece),
+            NextBarrier::WithinRun => between_launches(piece),
+            NextBarrier::None | NextBarrier::AfterRun => {}
         }
         let clobbered = dispatches.record(piece, &prepared, &launch, (&self.recorder, &self.scopes), &mut self.result);
         dispatches.state.clobbered |= clobbered;
         dispatches.is_read_by_host |= prepared.reports;
-        (dispatches.order, self.follows_dispatches) = (Order::Owed, true);
+        (dispatches.next_barrier, self.follows_dispatches) = (NextBarrier::AfterRun, true);
         Ok(())
     }
 
@@ -189,13 +196,13 @@ impl Recording {
         let (Some(dispatches), piece) = (&mut self.dispatches, self.pieces.current()) else { return };
         if dispatches.is_under_way() && !barrier.starts_at_host() {
             dispatches.is_read_by_host |= barrier.reaches_host();
-            dispatches.order = Order::Awaited;
+            dispatches.next_barrier = NextBarrier::WithinRun;
             return;
         }
         dispatches.settle(piece);
         call(&piece.next.commands, piece.handle());
         if barrier.reach == Reach::Everything {
-            (dispatches.order, self.follows_dispatches) = (Order::Settled, true);
+            (dispatches.next_barrier, self.follows_dispatches) = (NextBarrier::None, true);
         }
     }
 
@@ -203,7 +210,7 @@ impl Recording {
     pub(super) fn end_dispatches(&mut self) {
         let (Some(dispatches), piece) = (&mut self.dispatches, self.pieces.current()) else { return };
         dispatches.settle(piece);
-        dispatches.order = Order::Unknown;
+        dispatches.next_barrier = NextBarrier::BeforeRun;
         dispatches.dispatcher.forget_bindings();
         if std::mem::take(&mut dispatches.has_lifted_scopes) {
             self.scopes.restore_after_dispatches(piece, &mut self.result.query_events);

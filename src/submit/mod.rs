@@ -62,7 +62,7 @@ impl Queue {
     }
 
     /// Comes before any of the launches can run. Returns the number of the submission's first command.
-    fn list_for_checker(&self, order: &mut check::Order, submission: &impl Submission, fence: vk::Fence) -> u64 {
+    fn list_for_checker(&self, order: &mut check::CommandOrder, submission: &impl Submission, fence: vk::Fence) -> u64 {
         let first = order.submitted();
         order.use_queue(self.handle);
         for batch in 0..submission.batch_count() {

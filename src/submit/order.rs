@@ -45,7 +45,7 @@ enum Timeline {
 }
 
 #[derive(Default)]
-pub struct Order {
+pub struct SignalOrder {
     /// What the work submitted so far depends on.
     queues: FxHashMap<vk::Queue, PendingSignals>,
     timelines: FxHashMap<vk::Semaphore, Timeline>,
@@ -53,7 +53,7 @@ pub struct Order {
     binaries: FxHashMap<Binary, PendingSignals>,
 }
 
-impl Order {
+impl SignalOrder {
     pub fn add_timeline(&mut self, semaphore: vk::Semaphore) {
         self.timelines.insert(semaphore, Timeline::Program(BTreeMap::new()));
     }
@@ -196,8 +196,8 @@ mod tests {
         0
     }
 
-    fn setup() -> (Order, [vk::Queue; 2], [vk::Semaphore; 4]) {
-        let mut order = Order::default();
+    fn setup() -> (SignalOrder, [vk::Queue; 2], [vk::Semaphore; 4]) {
+        let mut order = SignalOrder::default();
         let semaphores = [1, 2, 3, 4].map(vk::Semaphore::from_raw);
         order.add_timeline(semaphores[0]);
         (order, [1, 2].map(vk::Queue::from_raw), semaphores)

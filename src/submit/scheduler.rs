@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::{
     Operation,
     drain::Drain,
-    order::{Binary, Counter, Order},
+    order::{Binary, Counter, SignalOrder},
     timeline,
 };
 use crate::{
@@ -37,7 +37,7 @@ pub struct Scheduler {
     /// If launches are checked.
     checker: Option<Arc<Checker>>,
     pub drain: Drain,
-    order: Mutex<Order>,
+    order: Mutex<SignalOrder>,
     lost: AtomicBool,
     /// Why the device was lost, until the program's messengers have been told.
     unreported_loss: Mutex<Option<Error>>,
@@ -93,7 +93,7 @@ impl Scheduler {
 
     /// Tells the checker of something that orders commands, if it is on.
     #[inline]
-    pub fn tell_checker(&self, tell: impl FnOnce(&mut check::Order)) {
+    pub fn tell_checker(&self, tell: impl FnOnce(&mut check::CommandOrder)) {
         if let Some(checker) = &self.checker {
             checker.note(tell);
             checker.deliver(&self.messengers);
@@ -101,7 +101,7 @@ impl Scheduler {
     }
 
     /// The same, if a wait of the host has given `result` because the work had ended.
-    pub fn after_wait(&self, result: Code, tell: impl FnOnce(&mut check::Order)) -> Code {
+    pub fn after_wait(&self, result: Code, tell: impl FnOnce(&mut check::CommandOrder)) -> Code {
         if matches!(result, Code::SUCCESS | Code::EVENT_SET) {
             self.tell_checker(tell);
         }
@@ -143,7 +143,7 @@ impl Scheduler {
         let using = self.drain.use_queues();
         let result = wait();
         drop(using);
-        self.after_wait(self.observe_loss(result), check::Order::order_all)
+        self.after_wait(self.observe_loss(result), check::CommandOrder::order_all)
     }
 
     pub fn add_timeline(&self, semaphore: vk::Semaphore) {
@@ -165,7 +165,7 @@ impl Scheduler {
     pub fn settle(&self, binary: Binary) {
         exit::resume();
         // The checker will not see the wait for the descriptor.
-        self.tell_checker(check::Order::order_all);
+        self.tell_checker(check::CommandOrder::order_all);
         let relays = self.order.lock().take_binary(binary, self.counter());
         // After a loss the export is as good as it can be.
         let _ = self.wait_for_relays(&relays);

@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 
-use super::memory::{ALIGNMENT, Allocator, Buffer, Use};
+use super::memory::{ALIGNMENT, Allocator, Buffer, HostUse};
 use crate::error::{Context, Result};
 
 /// It holds the largest arguments, of 32,764 bytes, eight times.
@@ -26,7 +26,7 @@ impl ArgumentCopies {
     pub fn add(&mut self, bytes: &[u8], allocator: &Allocator, spare: &SpareChunks) -> Result<u64> {
         let size = (bytes.len() as u64).max(1).next_multiple_of(ALIGNMENT);
         if size > self.room {
-            let chunk = spare.0.lock().pop().map_or_else(|| allocator.buffer(CHUNK_BYTES, Use::Device), Ok);
+            let chunk = spare.0.lock().pop().map_or_else(|| allocator.buffer(CHUNK_BYTES, HostUse::Writes), Ok);
             self.chunks.push(chunk.context("allocating memory for its arguments")?);
             self.room = CHUNK_BYTES;
         }

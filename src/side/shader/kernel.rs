@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     BoundHeaps, HeapTable, ShaderSide, get_or_make,
-    memory::{Buffer, Use},
+    memory::{Buffer, HostUse},
     pipeline::{Pipeline, Resources},
     statistics::log_statistics,
 };
@@ -73,7 +73,7 @@ impl Module {
 
     fn new_variables(&self) -> Result<Buffer> {
         let (size, alignment) = (self.ptx.variable_bytes(), self.ptx.variable_alignment());
-        let mut buffer = self.side.allocator.aligned_buffer(size, alignment, Use::Device)?;
+        let mut buffer = self.side.allocator.aligned_buffer(size, alignment, HostUse::Writes)?;
         self.ptx.initialize(buffer.address(), |offset, bytes| buffer.write(offset, bytes));
         Ok(buffer)
     }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 use super::{
     ShaderSide,
-    memory::{Buffer, Use},
+    memory::{Buffer, HostUse},
     pipeline::{Pipeline, Resources},
 };
 use crate::{
@@ -64,7 +64,7 @@ impl Matrices {
     fn run(&self, side: &ShaderSide, shader: Shader, words: &mut [u32]) -> Result<()> {
         let family = self.queue_family.ok_or_else(|| Error::refused("the device has no queue that computes"))?;
         let pipeline = Pipeline::new(side.layout(false)?, &side.profile.support, shader, Resources::default())?;
-        let mut buffer = side.allocator.buffer(size_of_val(words) as u64, Use::Readback)?;
+        let mut buffer = side.allocator.buffer(size_of_val(words) as u64, HostUse::Reads)?;
         buffer.write(0, bytemuck::cast_slice(words));
         let (pool, fence) = Default::default();
         let mut dispatch = Dispatch { next: side.next.clone(), pipeline, buffer, pool, fence, is_submitted: false };

@@ -10,11 +10,11 @@ use crate::{driver::VulkanDriver, error::Result, next::Next};
 pub const ALIGNMENT: u64 = 256;
 
 #[derive(Clone, Copy)]
-pub enum Use {
+pub enum HostUse {
     /// The host only fills it, so it is best in the device's own memory.
-    Device,
+    Writes,
     /// The host reads what shaders write.
-    Readback,
+    Reads,
 }
 
 pub struct Allocator {
@@ -41,12 +41,12 @@ impl Allocator {
     }
 
     /// A buffer of zeros.
-    pub fn buffer(&self, size: u64, purpose: Use) -> Result<Buffer> {
+    pub fn buffer(&self, size: u64, purpose: HostUse) -> Result<Buffer> {
         self.aligned_buffer(size, ALIGNMENT, purpose)
     }
 
     /// The same, at a multiple of `alignment`, which is a power of two.
-    pub fn aligned_buffer(&self, size: u64, alignment: u64, purpose: Use) -> Result<Buffer> {
+    pub fn aligned_buffer(&self, size: u64, alignment: u64, purpose: HostUse) -> Result<Buffer> {
         let (device, alignment) = (&self.next.core, alignment.max(ALIGNMENT));
         let usage = vk::BufferUsageFlags::STORAGE_BUFFER | vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS;
         let largest_heap = self.driver.memory.memory_heaps_as_slice().iter().map(|heap| heap.size).max();
@@ -76,7 +76,7 @@ impl Allocator {
         buffer.offset = buffer.address - address;
         // A flush of a copy can overwrite what a running shader has just written. On a CPU driver the address is a pointer
         // to the memory itself, so no copy is needed. What only the host writes goes through the tool, to be captured.
-        let is_direct = matches!(purpose, Use::Readback) && self.driver.is_cpu();
+        let is_direct = matches!(purpose, HostUse::Reads) && self.driver.is_cpu();
         buffer.mapped = if is_direct { address as usize } else { mapped.expose_provenance() } + buffer.offset as usize;
         buffer.is_copy = !is_direct && self.driver.is_captured();
         // SAFETY: the padding leaves `size` mapped bytes from there.
@@ -85,10 +85,10 @@ impl Allocator {
     }
 
     /// The part of the device's memory that the host can map is small on many machines, so other types follow it.
-    fn allocate(&self, needs: vk::MemoryRequirements, purpose: Use) -> Result<vk::DeviceMemory> {
+    fn allocate(&self, needs: vk::MemoryRequirements, purpose: HostUse) -> Result<vk::DeviceMemory> {
         let preferred = match purpose {
-            Use::Device => Property::DEVICE_LOCAL,
-            Use::Readback => Property::HOST_CACHED,
+            HostUse::Writes => Property::DEVICE_LOCAL,
+            HostUse::Reads => Property::HOST_CACHED,
         };
         let (required, usual) =
             (Property::HOST_VISIBLE | Property::HOST_COHERENT, Property::DEVICE_LOCAL | Property::HOST_CACHED);

@@ -27,7 +27,7 @@ use parking_lot::Mutex;
 use self::{
     arguments::SpareChunks,
     matrix::Matrices,
-    memory::{Allocator, Buffer, Use},
+    memory::{Allocator, Buffer, HostUse},
     pipeline::Layout,
     report::Reports,
 };
@@ -107,9 +107,9 @@ impl ShaderSide {
     /// The device's buffer, or one of `own_bytes` for a single shader.
     fn scratch(&self, own_bytes: Option<u64>) -> Result<Arc<Buffer>> {
         if let Some(bytes) = own_bytes {
-            return self.allocator.buffer(bytes, Use::Device).map(Arc::new).context("allocating its local memory");
+            return self.allocator.buffer(bytes, HostUse::Writes).map(Arc::new).context("allocating its local memory");
         }
-        let make = || self.allocator.buffer(cuvee_spirv::SCRATCH_BYTES, Use::Device);
+        let make = || self.allocator.buffer(cuvee_spirv::SCRATCH_BYTES, HostUse::Writes);
         get_or_make(&self.scratch, make).context("allocating memory to stand in for shared memory")
     }
 }

@@ -12,7 +12,7 @@ use cuvee_spirv::{Literals, Printed, REPORT_BYTES, ReportReader};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::memory::{Allocator, Buffer, Use};
+use super::memory::{Allocator, Buffer, HostUse};
 use crate::error::{Context, Error, Result};
 
 unsafe extern "C" {
@@ -50,7 +50,7 @@ impl Reports {
         let channel = match self.channel.get() {
             Some(channel) => channel,
             None => {
-                let buffer = allocator.buffer(REPORT_BYTES as u64, Use::Readback);
+                let buffer = allocator.buffer(REPORT_BYTES as u64, HostUse::Reads);
                 let buffer = buffer.context("allocating the buffer for faults and printf")?;
                 self.channel.get_or_init(|| Arc::new(Channel { buffer, state: Mutex::default() }))
             }

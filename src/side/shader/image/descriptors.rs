@@ -15,7 +15,7 @@ use super::view::Descriptor;
 use crate::{
     error::{Context, Result},
     next::Next,
-    side::shader::memory::{Allocator, Buffer, Use},
+    side::shader::memory::{Allocator, Buffer, HostUse},
 };
 
 /// Each binding with its type and its count, in order, where there are this many slots for views.
@@ -81,7 +81,7 @@ impl Descriptors {
     /// Every slot is empty. `view_slots` must be within the layouts'.
     pub fn new(layouts: &SetLayouts, allocator: &Allocator, view_slots: u32) -> Result<Self> {
         let device = &layouts.next.core;
-        let table = allocator.buffer(4 * u64::from(ViewEntry::start(view_slots + 1)), Use::Device)?;
+        let table = allocator.buffer(4 * u64::from(ViewEntry::start(view_slots + 1)), HostUse::Writes)?;
         let sizes =
             bindings(view_slots).map(|(_, ty, descriptor_count)| vk::DescriptorPoolSize { ty, descriptor_count });
         let info = vk::DescriptorPoolCreateInfo::default().flags(vk::DescriptorPoolCreateFlags::UPDATE_AFTER_BIND);

@@ -8,9 +8,12 @@
 mod memory;
 mod written;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+use std::{
+    collections::hash_map::Entry,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    },
 };
 
 use ash::vk;
@@ -23,7 +26,7 @@ use super::{residents::Residents, view::Use};
 use crate::{
     error::{Context, Error, Result},
     next::Next,
-    side::shader::memory::{self as own, Allocator, Buffer},
+    side::shader::memory::{Allocator, Buffer, HostUse},
 };
 
 /// So many tables that no recording holds are kept, since the next frame binds the same heaps.
@@ -93,14 +96,17 @@ impl Heaps {
     /// The same for as long as the device lives, and never 0.
     pub fn handle(&mut self, pair: [u64; 2]) -> Result<u32> {
         let unused = self.pairs.len() as u32;
-        if !self.numbers.contains_key(&pair) {
-            if unused == HEAP_PAIRS - 1 {
+        let number = match self.numbers.entry(pair) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(_) if unused == HEAP_PAIRS - 1 => {
                 return Err(Error::refused(format!("{unused} pairs of indices have handles already")));
             }
-            self.numbers.insert(pair, unused);
-            self.pairs.push(pair);
-        }
-        Ok(handle(self.numbers[&pair], HEAP_SAMPLER_SLOT))
+            Entry::Vacant(place) => {
+                self.pairs.push(pair);
+                *place.insert(unused)
+            }
+        };
+        Ok(handle(number, HEAP_SAMPLER_SLOT))
     }
 
     pub fn table(&mut self, bound: BoundHeaps, allocator: &Allocator) -> Result<Arc<HeapTable>> {
@@ -110,7 +116,7 @@ impl Heaps {
         if self.tables.iter().filter(|table| !is_held(table)).count() > SPARE_TABLES {
             self.tables.retain(is_held);
         }
-        let entries = allocator.buffer(8 * u64::from(HEAP_PAIRS), own::Use::Device);
+        let entries = allocator.buffer(8 * u64::from(HEAP_PAIRS), HostUse::Writes);
         let entries = entries.context("making a table for its descriptor heaps")?;
         Ok(self.tables.push_mut(Arc::new(HeapTable { bound, entries, has_warned: false.into() })).clone())
     }
