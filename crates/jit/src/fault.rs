@@ -4,6 +4,8 @@ use std::fmt;
 
 use cuvee_check::Place;
 
+use crate::source::KernelSource;
+
 /// The class of a [`Fault`]. It decides the CUDA error code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
@@ -30,6 +32,9 @@ pub enum FaultKind {
     Cancelled,
 }
 
+/// A fault's kind and detail, from code that does not know which thread it runs for.
+pub type Failure = (FaultKind, String);
+
 /// The first fault of a launch. It ends the whole launch.
 #[derive(Clone, Debug)]
 pub struct Fault {
@@ -46,7 +51,7 @@ pub struct Fault {
 
 impl Fault {
     /// A fault that no instruction is to blame for.
-    pub(crate) fn of_launch(kernel: &crate::Kernel, kind: FaultKind, detail: String) -> Self {
+    pub(crate) fn of_launch(kernel: KernelSource<'_>, kind: FaultKind, detail: String) -> Self {
         Self { kind, kernel: kernel.readable_name(), place: None, block: [0; 3], thread: [0; 3], detail }
     }
 }

@@ -4,30 +4,50 @@
 //! machine code when it is first launched.
 //! A kernel's addresses are host addresses. The [`MemoryMap`] says which of them it may touch.
 //!
-//! `cuvee_ssa` is the middle end. `plan` explains how a block's threads share a host thread. `codegen` makes the code, and `runtime` runs it.
-//! `check` looks for a kernel's bugs while it runs, if the [`Options`] ask for that.
+//! `cuvee_ssa` is the middle end. `plan` decides how a block's threads share a host thread, `codegen` makes the code, and
+//! `runtime` runs it. The last two meet in the `arena`. `check` looks for a kernel's bugs while it runs, if the
+//! [`Options`] ask for that. Each module may use only those of the groups after its own.
+
+mod workers;
+
+mod module;
+
+mod compile;
+
+mod codegen;
+
+mod runtime;
 
 mod check;
-mod codegen;
-mod compile;
-mod fault;
-mod float_state;
-mod image;
-mod memory;
-mod module;
+mod launch;
 mod plan;
-mod runtime;
+
+mod compiler_thread;
 mod variables;
-mod workers;
 mod workspace;
 
-pub use compile::{Options, Vectors};
+mod image;
+mod memory;
+
+mod arena;
+mod fault;
+
+mod error;
+mod float_state;
+mod lanes;
+mod options;
+mod source;
+
 pub use cuvee_ptx::KernelInfo;
+pub use error::CompileError;
 pub use fault::{Fault, FaultKind};
 pub use image::{Compression, Format, Image, Images, Level, Number, Sampler, Shape, Source, Wrap};
+pub use launch::Launch;
 pub use memory::{MemoryMap, Owner};
-pub use module::{CompileError, Kernel, Module, Variable};
-pub use workers::{Launch, Workers};
+pub use module::{Kernel, Module};
+pub use options::{Options, Vectors};
+pub use variables::Variable;
+pub use workers::Workers;
 pub use workspace::GridWorkspace;
 
 /// The most threads in one block.

@@ -3,37 +3,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use cuvee_check::{Place, Source};
-use cuvee_ptx::{ErrorKind, KernelInfo, Position, demangle, ir, syntax};
+use cuvee_ptx::{KernelInfo, Position, ir, syntax};
 
-use crate::compile::{compile, on_compiler_thread};
-use crate::runtime::{LANES, Program};
-use crate::variables::Variables;
-use crate::{MAX_SHARED_BYTES, MemoryMap, Options, Vectors};
-
-/// Why a module did not load, or one of its kernels cannot run. The message starts with the line and column, where there is one.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum CompileError {
-    /// The text is not valid PTX.
-    #[error("{0}")]
-    Invalid(String),
-    /// The PTX uses something that cannot run here, which the message names.
-    #[error("{0}")]
-    Unsupported(String),
-    /// The host has no memory for the module's code or variables.
-    #[error("{0}")]
-    OutOfMemory(String),
-}
-
-impl From<cuvee_ptx::Error> for CompileError {
-    fn from(error: cuvee_ptx::Error) -> Self {
-        match error.kind {
-            ErrorKind::Invalid => Self::Invalid(error.to_string()),
-            ErrorKind::Unsupported => Self::Unsupported(error.to_string()),
-            ErrorKind::OutOfMemory => Self::OutOfMemory(error.to_string()),
-        }
-    }
-}
+use crate::compile::compile;
+use crate::lanes::LANES;
+use crate::runtime::Program;
+use crate::source::KernelSource;
+use crate::variables::{Variable, Variables};
+use crate::{CompileError, MAX_SHARED_BYTES, MemoryMap, Options, Vectors, compiler_thread};
 
 /// An entry point. It keeps its module's code and variables alive, and is cheap to clone.
 #[derive(Clone)]
@@ -54,12 +31,12 @@ struct Loaded {
 type Compiled = Result<Program, CompileError>;
 
 impl Kernel {
-    fn source(&self) -> &ir::Kernel {
-        &self.module.ir.kernels[self.index]
+    pub(crate) fn source(&self) -> KernelSource<'_> {
+        KernelSource { module: &self.module.ir, kernel: &self.module.ir.kernels[self.index] }
     }
 
     pub fn info(&self) -> &KernelInfo {
-        &self.source().info
+        self.source().info()
     }
 
     /// Whether its module was loaded [with the checker](Options::with_checker).
@@ -67,20 +44,9 @@ impl Kernel {
         self.module.options.has_checker()
     }
 
-    pub(crate) fn readable_name(&self) -> String {
-        demangle(&self.info().name)
-    }
-
-    /// Where a line of the PTX came from.
-    pub(crate) fn place(&self, ptx_line: u32) -> Place {
-        let owned = |(file, line): (&str, u32)| Source { file: file.to_owned(), line };
-        let [source, inlined_at] = self.module.ir.sources.blame(ptx_line).map(|place| place.map(owned));
-        Place { source, inlined_at, ptx_line }
-    }
-
     /// Says if the kernel uses something that cannot run here. This costs nothing, since it makes no code.
     pub fn check(&self) -> Result<(), CompileError> {
-        self.source().refusal.clone().map_or(Ok(()), |refusal| Err(refusal.into()))
+        self.source().kernel.refusal.clone().map_or(Ok(()), |refusal| Err(refusal.into()))
     }
 
     /// Makes the code for blocks of this shape now, so that the first launch need not.
@@ -89,25 +55,13 @@ impl Kernel {
     }
 
     pub(crate) fn program(&self, block: [u32; 3]) -> Result<&Program, CompileError> {
-        let Loaded { ir, variables, options, programs } = &*self.module;
+        let Loaded { variables, options, programs, .. } = &*self.module;
         // Vector code counts on each group of threads lying in one row of the block.
         let in_vectors = options.allows_vectors() && block[0].is_multiple_of(LANES as u32);
         let options = if in_vectors { *options } else { options.with_vectors(Vectors::Never) };
-        let make = || Box::new(on_compiler_thread(|| compile((ir, self.source()), variables, options)));
+        let make = || Box::new(compiler_thread::run(|| compile(self.source(), variables, options)));
         programs[self.index][usize::from(in_vectors)].get_or_init(make).as_ref().as_ref().map_err(Clone::clone)
     }
-
-    /// The host address and the size of the module's constants.
-    pub(crate) fn constants(&self) -> (u64, u64) {
-        (self.module.variables.constant_base(), self.module.variables.constant_bytes())
-    }
-}
-
-/// A `.global` or `.const` variable.
-#[derive(Clone, Copy, Debug)]
-pub struct Variable {
-    pub address: u64,
-    pub size: u64,
 }
 
 /// The kernels and variables of one PTX module.
@@ -121,7 +75,7 @@ impl Module {
     /// Checks PTX text, which has no NUL at its end, and makes its variables. It needs no more than 1 MiB of stack.
     /// The variables are in `memory` until the module and all of its kernels are dropped.
     pub fn load(ptx: &str, options: Options, memory: &MemoryMap) -> Result<Self, CompileError> {
-        on_compiler_thread(|| {
+        compiler_thread::run(|| {
             require_ascii(ptx)?;
             let mut ir = cuvee_ptx::lower(&syntax::parse(ptx)?)?;
             ir.kernels.iter().try_for_each(|kernel| require_shared_fits(&ir, kernel))?;

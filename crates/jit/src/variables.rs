@@ -7,10 +7,17 @@ use cuvee_ptx::limits::MAX_ALIGNMENT;
 use cuvee_ssa::VariableLayout;
 use memmap2::{MmapOptions, MmapRaw};
 
-use crate::{CompileError, MemoryMap, Variable};
+use crate::{CompileError, MemoryMap};
 
 /// Invalid bytes between `.global` variables, so that running off the end of one is a fault.
 const GAP: u64 = 256;
+
+/// A `.global` or `.const` variable.
+#[derive(Clone, Copy, Debug)]
+pub struct Variable {
+    pub address: u64,
+    pub size: u64,
+}
 
 /// The variables are in the memory map for as long as this lives.
 pub struct Variables {

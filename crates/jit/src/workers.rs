@@ -12,27 +12,12 @@ use cuvee_check::LaunchReport;
 use crate::check::Findings;
 use crate::float_state::DefaultFloatState;
 use crate::runtime::{Block, Progress, Run};
-use crate::{Fault, FaultKind, Kernel, MAX_BLOCK_THREADS, MAX_SHARED_BYTES, MemoryMap};
+use crate::{Fault, FaultKind, Kernel, Launch};
 
 /// The most blocks that one thread keeps under way, for kernels whose blocks wait for later ones.
 const MAX_RESIDENT_BLOCKS: usize = 128;
 /// How long a thread's blocks may all poll before it starts another.
 const PATIENCE: Duration = Duration::from_millis(1);
-
-/// One run of a kernel.
-#[derive(Clone, Copy)]
-pub struct Launch<'a> {
-    pub grid: [u32; 3],
-    pub block: [u32; 3],
-    pub dynamic_shared_bytes: u32,
-    /// At least [`parameter_bytes`](crate::KernelInfo::parameter_bytes) long.
-    pub arguments: &'a [u8],
-    pub memory: &'a MemoryMap,
-    /// It makes the launch cooperative: all of its blocks can be under way at once.
-    pub workspace: Option<&'a crate::GridWorkspace>,
-    /// Takes the text of each `printf`, whole, on any thread.
-    pub print: &'a (dyn Fn(&[u8]) + Sync),
-}
 
 /// A pool of named threads, started when first needed and joined on drop. Many threads may launch at once.
 pub struct Workers {
@@ -98,17 +83,17 @@ impl Workers {
     pub fn check(&self, kernel: &Kernel, launch: &Launch<'_>) -> (Result<(), Fault>, LaunchReport) {
         let findings = Findings::default();
         let outcome = self.run(kernel, launch, &findings);
-        let report = findings.into_report(kernel, outcome.as_ref().err());
+        let report = findings.into_report(kernel.source(), outcome.as_ref().err());
         (outcome, report)
     }
 
     fn run(&self, kernel: &Kernel, launch: &Launch<'_>, findings: &Findings) -> Result<(), Fault> {
         let (pool, stop) = (&*self.pool, AtomicBool::new(false));
-        let invalid = |detail| Fault::of_launch(kernel, FaultKind::InvalidLaunch, detail);
-        let blocks = count_blocks(kernel, launch).map_err(invalid)?;
+        let invalid = |detail| Fault::of_launch(kernel.source(), FaultKind::InvalidLaunch, detail);
+        let blocks = launch.count_blocks(kernel.info()).map_err(invalid)?;
         let program = kernel.program(launch.block).map_err(|error| invalid(error.to_string()))?;
         let processors = pool.threads as u32;
-        let run = Run { kernel, program, launch, grid_id: 0, processors, stop: &stop, findings };
+        let run = Run { kernel: kernel.source(), program, launch, grid_id: 0, processors, stop: &stop, findings };
         let Some(probes) = &program.probes else { return self.run_blocks(run, blocks) };
         let watched = findings.with_limit(probes.hang_limit, &stop, || self.run_blocks(run, blocks));
         watched.map_err(|error| invalid(format!("cannot start the thread that watches for a hang: {error}")))?
@@ -175,28 +160,6 @@ impl Drop for Workers {
             _ = helper.join();
         }
     }
-}
-
-fn count_blocks(kernel: &Kernel, launch: &Launch<'_>) -> Result<u64, String> {
-    let info = kernel.info();
-    let product = |extents: [u32; 3]| extents.into_iter().map(u128::from).product::<u128>();
-    let threads = product(launch.block);
-    if !(1..=MAX_BLOCK_THREADS.into()).contains(&threads) {
-        return Err(format!("a block has {threads} threads, but must have 1 to {MAX_BLOCK_THREADS}"));
-    }
-    let shared = info.shared_bytes + u64::from(launch.dynamic_shared_bytes);
-    if shared > MAX_SHARED_BYTES.into() {
-        return Err(format!("a block has {shared} bytes of shared memory, but the most is {MAX_SHARED_BYTES}"));
-    }
-    if launch.arguments.len() < info.parameter_bytes as usize {
-        return Err(format!(
-            "{} bytes of arguments were passed, but it takes {}",
-            launch.arguments.len(),
-            info.parameter_bytes
-        ));
-    }
-    let blocks = i64::try_from(product(launch.grid)).map_err(|_| "the grid has 2^63 blocks or more".to_owned())?;
-    Ok(blocks as u64)
 }
 
 impl State {

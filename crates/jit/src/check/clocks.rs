@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::runtime::{WARP_SIZE, bits};
+use crate::lanes::{WARP_SIZE, bits};
 
 /// An access: from the top, its time, its probe, whether it is strong, and its thread. Zero is before all others.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

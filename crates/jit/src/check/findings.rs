@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use cuvee_check::{Finding, Footprint, Kind, LaunchReport, Place};
 
-use crate::{Fault, FaultKind, Kernel};
+use crate::source::KernelSource;
+use crate::{Fault, FaultKind};
 
 #[derive(Default)]
 pub struct Findings {
@@ -47,7 +48,7 @@ impl Findings {
         })
     }
 
-    pub fn into_report(self, kernel: &Kernel, fault: Option<&Fault>) -> LaunchReport {
+    pub fn into_report(self, kernel: KernelSource<'_>, fault: Option<&Fault>) -> LaunchReport {
         let mut findings = self.list.into_inner().unwrap_or_else(PoisonError::into_inner);
         // A probe has seen a bad global address before its fault, and has said more about it.
         let is_seen = |new: &Finding| {

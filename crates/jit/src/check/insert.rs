@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::companions::{Companions, is_shadowed};
 use super::{Action, Mode, Probe, Probes, Stamp, Transfer, Usage};
 use crate::CompileError;
-use crate::runtime::FIRST_RESULT_ROW;
+use crate::arena::FIRST_RESULT_ROW;
 
 /// The widest access that the manual allows outside global memory.
 const MOST_SHADOWED_BYTES: u32 = 16;

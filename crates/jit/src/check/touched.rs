@@ -7,7 +7,8 @@ use cuvee_ssa::Width;
 use rustc_hash::FxHashMap;
 
 use super::{Action, Findings, Probe, Transfer};
-use crate::runtime::{LANES, Row, bits};
+use crate::arena::Row;
+use crate::lanes::{ALL_LANES, LANES, bits};
 
 const PIECES: usize = 64;
 /// A worker hands its pages over once it has this many, which take 1.5 MiB.
@@ -82,7 +83,7 @@ impl Touched {
         let (address, origin) = (|lane| addresses.get(Width::B64, lane), |lane| origins.get(Width::B64, lane));
         let stride = address(1).wrapping_sub(address(0));
         let strays = |lane: usize| address(lane).wrapping_sub(address(lane - 1)) ^ stride | origin(lane) ^ origin(0);
-        let is_even = lanes == (1 << LANES) - 1 && (1..LANES).fold(0, |any, lane| any | strays(lane)) == 0;
+        let is_even = lanes == ALL_LANES && (1..LANES).fold(0, |any, lane| any | strays(lane)) == 0;
         let mut rest = 0;
         for (number, probe) in (first..).zip(probes) {
             let Action::Access(Transfer { offset, bytes, mode, is_strong, .. }) = probe.action else { return lanes };

@@ -12,8 +12,9 @@ use cuvee_ssa::analysis::Lockstep;
 use cuvee_ssa::{Block, Function, Inst, InstData, Op, Value};
 use rustc_hash::FxHashMap;
 
-use super::scalar::is_window;
-use crate::runtime::{FIRST_RESULT_ROW, Member};
+use super::values::is_window;
+use crate::arena::FIRST_RESULT_ROW;
+use crate::runtime::Member;
 
 const MAX_SPAN: i64 = 1 << 14;
 /// Where a batch is loaded all at once, its values must be held until they are used.

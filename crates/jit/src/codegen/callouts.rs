@@ -3,13 +3,14 @@
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::types::{I32, I64};
-use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Type, Value};
+use cranelift_codegen::ir::{AbiParam, InstBuilder, MemFlagsData, Signature, Type, Value};
 use cranelift_codegen::isa::CallConv;
 use cuvee_ssa::{self as ssa, InstData, Op, Width};
 
 use super::Emitter;
-use super::link::signature;
-use crate::runtime::{Arena, Callout, Cause, Row, Task, services};
+use crate::arena::{Arena, Row};
+
+use crate::runtime::{Callout, Cause, Task, services};
 
 /// The task that does all of an instruction, if the runtime has one.
 pub fn task_for(op: Op) -> Option<Task> {
@@ -23,6 +24,11 @@ pub fn task_for(op: Op) -> Option<Task> {
         Op::Trap(ssa::Trap::BranchIndex) => Task::Raise(Cause::IndirectBranch),
         _ => return None,
     })
+}
+
+/// A function of so many 64-bit integers, which returns nothing.
+pub fn signature(convention: CallConv, parameters: usize) -> Signature {
+    Signature { params: vec![AbiParam::new(I64); parameters], returns: Vec::new(), call_conv: convention }
 }
 
 fn row_offset(row: usize) -> i32 {

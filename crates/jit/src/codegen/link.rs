@@ -6,45 +6,22 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::{AbiParam, Function, InstBuilder, Signature, UserFuncName, types};
+use cranelift_codegen::ir::{Function, InstBuilder, UserFuncName, types};
 use cranelift_codegen::isa::{CallConv, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Linkage, Module, ModuleError, ModuleReloc, default_libcall_names};
 
+use super::callouts::signature;
 use super::{Unit, region};
-use crate::CompileError;
+use crate::arena::Arena;
 use crate::plan::{self, EXITED, Point, Wait};
-use crate::runtime::{Arena, Callout, Exchange, RegionCode, Step, WarpRun, callout};
+use crate::runtime::{Callout, Code, Exchange, RegionCode, Step, WarpRun, callout};
+use crate::{CompileError, compiler_thread};
 
 /// A further thread is worth starting for this many instructions.
 const INSTRUCTIONS_PER_THREAD: usize = 1000;
-
-/// A kernel's machine code, with everything that it points to.
-pub struct Code {
-    memory: Option<JITModule>,
-    /// One for each point.
-    pub steps: Vec<Step>,
-    /// The address of a function that calls [`callout::call`] and keeps every register.
-    pub trampoline: u64,
-    #[expect(clippy::vec_box, reason = "the code holds their addresses")]
-    callouts: Vec<Box<Callout>>,
-    /// The code holds its address.
-    _indirect_entries: Vec<Point>,
-}
-
-// SAFETY: once the code is linked, nothing touches `memory` until `drop`, which has it alone.
-unsafe impl Sync for Code {}
-
-impl Drop for Code {
-    fn drop(&mut self) {
-        if let Some(memory) = self.memory.take() {
-            // SAFETY: the code is reached only through `steps`, and a launch borrows the kernel that owns them.
-            unsafe { memory.free_memory() };
-        }
-    }
-}
 
 struct Compiled {
     bytes: Vec<u8>,
@@ -59,14 +36,6 @@ struct CompiledRegion {
     callouts: Vec<Box<Callout>>,
     only_exit: Option<Point>,
     in_vectors: bool,
-}
-
-/// Whether the host has the instructions that vector code is made of. Some of them exist only on x86-64.
-pub fn has_vectors() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
 }
 
 fn internal(error: impl std::fmt::Debug) -> CompileError {
@@ -87,11 +56,6 @@ fn host_isa() -> Result<OwnedTargetIsa, CompileError> {
         flags.set(name, value).map_err(internal)?;
     }
     cranelift_native::builder().map_err(internal)?.finish(settings::Flags::new(flags)).map_err(internal)
-}
-
-/// A function of so many 64-bit integers, which returns nothing.
-pub fn signature(convention: CallConv, parameters: usize) -> Signature {
-    Signature { params: vec![AbiParam::new(types::I64); parameters], returns: Vec::new(), call_conv: convention }
 }
 
 fn compile(isa: &dyn TargetIsa, context: &mut Context) -> Result<Compiled, CompileError> {
@@ -148,44 +112,43 @@ fn link<'c>(
 
 extern "C" fn no_code(_: *mut Arena, _: u64, _: u64, _: *const u32) {}
 
-impl Code {
-    pub fn new(unit: Unit<'_>) -> Result<Self, CompileError> {
-        let (isa, plan) = (host_isa()?, unit.plan);
-        let mut indirect_entries = vec![EXITED; plan.indirect_targets.last().map_or(0, |last| last + 1)];
-        plan.indirect_targets.iter().for_each(|id| indirect_entries[*id] = plan.functions[id].first_point);
-        let (regions, trampoline) = (compile_regions(unit, &indirect_entries, &*isa)?, trampoline(&*isa)?);
+/// Makes the machine code of a kernel.
+pub fn generate(unit: Unit<'_>) -> Result<Code, CompileError> {
+    let (isa, plan) = (host_isa()?, unit.plan);
+    let mut indirect_entries = vec![EXITED; plan.indirect_targets.last().map_or(0, |last| last + 1)];
+    plan.indirect_targets.iter().for_each(|id| indirect_entries[*id] = plan.functions[id].first_point);
+    let (regions, trampoline) = (compile_regions(unit, &indirect_entries, &*isa)?, trampoline(&*isa)?);
 
-        let (exchange, warp_run, next) = (None, None, None);
-        let exited = Step { code: no_code, in_vectors: false, wait: Wait::Exited, exchange, warp_run, line: 0, next };
-        let mut code = Self {
-            memory: None,
-            steps: vec![exited],
-            trampoline: 0,
-            callouts: Vec::new(),
-            _indirect_entries: indirect_entries,
-        };
-        let memory = code.memory.insert(JITModule::new(JITBuilder::with_isa(isa, default_libcall_names())));
-        let named = regions.iter().map(|region| (region_name(unit, region), &region.code));
-        let addresses = link(memory, [("softcuda's trampoline".to_owned(), &trampoline)].into_iter().chain(named))?;
-        code.trampoline = addresses[0] as u64;
-        let mut exchanges = HashMap::new();
-        for (region, &address) in regions.into_iter().zip(&addresses[1..]) {
-            // SAFETY: `region::build` gave the function this signature, in the host's calling convention.
-            let entry = unsafe { std::mem::transmute::<*const u8, RegionCode>(address) };
-            if region.is_warp_run {
-                code.steps[region.point as usize].warp_run = region.only_exit.map(|end| WarpRun { code: entry, end });
-            } else {
-                let (wait, line) = plan.wait(region.point);
-                let form = if let Wait::Matrix(form) = wait { Some(form) } else { None };
-                let exchange =
-                    form.map(|form| exchanges.entry(form).or_insert_with(|| Arc::new(Exchange::new(form))).clone());
-                let (in_vectors, next) = (region.in_vectors, region.only_exit);
-                code.steps.push(Step { code: entry, in_vectors, wait, exchange, warp_run: None, line, next });
-            }
-            code.callouts.extend(region.callouts);
+    let (exchange, warp_run, next) = (None, None, None);
+    let exited = Step { code: no_code, in_vectors: false, wait: Wait::Exited, exchange, warp_run, line: 0, next };
+    let mut code = Code {
+        memory: None,
+        steps: vec![exited],
+        trampoline: 0,
+        callouts: Vec::new(),
+        _indirect_entries: indirect_entries,
+    };
+    let memory = code.memory.insert(JITModule::new(JITBuilder::with_isa(isa, default_libcall_names())));
+    let named = regions.iter().map(|region| (region_name(unit, region), &region.code));
+    let addresses = link(memory, [("softcuda's trampoline".to_owned(), &trampoline)].into_iter().chain(named))?;
+    code.trampoline = addresses[0] as u64;
+    let mut exchanges = HashMap::new();
+    for (region, &address) in regions.into_iter().zip(&addresses[1..]) {
+        // SAFETY: `region::build` gave the function this signature, in the host's calling convention.
+        let entry = unsafe { std::mem::transmute::<*const u8, RegionCode>(address) };
+        if region.is_warp_run {
+            code.steps[region.point as usize].warp_run = region.only_exit.map(|end| WarpRun { code: entry, end });
+        } else {
+            let (wait, line) = plan.wait(region.point);
+            let form = if let Wait::Matrix(form) = wait { Some(form) } else { None };
+            let exchange =
+                form.map(|form| exchanges.entry(form).or_insert_with(|| Arc::new(Exchange::new(form))).clone());
+            let (in_vectors, next) = (region.in_vectors, region.only_exit);
+            code.steps.push(Step { code: entry, in_vectors, wait, exchange, warp_run: None, line, next });
         }
-        Ok(code)
+        code.callouts.extend(region.callouts);
     }
+    Ok(code)
 }
 
 /// Returns the regions in the order of their points, each followed by its run of warp instructions if it has one.
@@ -226,7 +189,7 @@ fn compile_regions(
     let threads = if wanted > 1 { wanted.min(std::thread::available_parallelism().map_or(1, usize::from)) } else { 1 };
     let parts: Result<Vec<Vec<_>>, CompileError> = std::thread::scope(|scope| {
         let helpers: Vec<_> =
-            (1..threads).map_while(|_| crate::compile::compiler_thread().spawn_scoped(scope, work).ok()).collect();
+            (1..threads).map_while(|_| compiler_thread::builder().spawn_scoped(scope, work).ok()).collect();
         let own = work();
         let joined: Vec<_> = helpers.into_iter().map(|helper| helper.join()).collect();
         joined

@@ -5,6 +5,7 @@
 //! [`Callout`](crate::runtime::Callout).
 
 mod batches;
+mod branches;
 mod callouts;
 mod link;
 mod region;
@@ -17,7 +18,7 @@ use cranelift_entity::SecondaryMap;
 use cranelift_frontend::{FuncInstBuilder, FunctionBuilder};
 use cuvee_ssa as ssa;
 
-pub use link::{Code, has_vectors};
+pub use link::generate;
 
 use crate::Vectors;
 use crate::plan::{Plan, Point, Region};

@@ -5,9 +5,11 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
-use cranelift_codegen::ir::types::{F32, F64, I8, I32, I64};
+use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64, I128};
 use cranelift_codegen::ir::{Endianness, InstBuilder, InstructionData, MemFlagsData, Opcode, Type, Value};
+use cuvee_ptx::Space;
 use cuvee_ssa::{self as ssa, Width};
+use smallvec::SmallVec;
 
 use super::Emitter;
 
@@ -15,6 +17,17 @@ use super::Emitter;
 pub const UNCHANGING: MemFlagsData = MemFlagsData::trusted().with_readonly().with_can_move();
 /// For an access that a check has allowed, or that the kernel is trusted with.
 pub const ALLOWED: MemFlagsData = MemFlagsData::new().with_notrap();
+
+pub type Values = SmallVec<[Value; 4]>;
+
+/// Whether a space's addresses are 32-bit offsets from a base, and not the host's own.
+pub fn is_window(space: Space) -> bool {
+    Width::of_address(space) == Width::B32
+}
+
+pub fn sized_type(bytes: u32) -> Type {
+    [I8, I16, I32, I64, I128][bytes.ilog2() as usize]
+}
 
 pub fn integer_type(width: Width) -> Type {
     match width {

@@ -5,8 +5,8 @@ use cuvee_ptx::ir::FunctionId;
 use cuvee_ssa::analysis::reachable_blocks;
 use cuvee_ssa::{Op, Program};
 
-use super::stops::may_poll;
-use crate::runtime::CALL_RECORD_BYTES;
+use super::waits::may_poll;
+use crate::arena::CALL_RECORD_BYTES;
 use crate::{MAX_STACK_BYTES, RECURSION_STACK_BYTES};
 
 /// What a function does or needs, with everything that it can call counted in.

@@ -10,7 +10,7 @@ use cranelift_entity::SecondaryMap;
 use cuvee_ssa::{Function, Op, Value, Width};
 
 use super::stops::Flow;
-use crate::runtime::{Arena, WORD_CELL_BYTES};
+use crate::arena::{Arena, WORD_CELL_BYTES};
 
 pub fn word(index: usize) -> u64 {
     (size_of::<Arena>() + index * WORD_CELL_BYTES) as u64

@@ -9,9 +9,10 @@ use cuvee_ssa::analysis::Shape;
 use cuvee_ssa::{Block, Builder, Edge, End, Function, InstData, Op, Value, Values, Variable, Width, passes};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::stops::{Start, suspends};
+use super::stops::Start;
+use super::waits::suspends;
 use super::{EXITED, FunctionPlan, Plan, Point, WarpStep, cells};
-use crate::runtime::Arena;
+use crate::arena::Arena;
 
 const NEXT: u64 = offset_of!(Arena, next) as u64;
 const VALUE: u64 = offset_of!(Arena, value) as u64;

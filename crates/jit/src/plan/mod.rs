@@ -13,6 +13,7 @@ mod liveness;
 mod retries;
 mod stops;
 mod vectors;
+mod waits;
 mod warp_runs;
 
 use std::collections::BTreeMap;
@@ -28,7 +29,7 @@ pub use vectors::lockstep;
 pub use warp_runs::WarpStep;
 
 use self::stops::{Flow, Start};
-use crate::runtime::LANES;
+use crate::lanes::LANES;
 
 /// Where a thread goes on from: the index of a region among all of the kernel's. Threads at a lower point run first,
 /// which brings those that diverged together again.

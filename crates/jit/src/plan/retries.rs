@@ -9,7 +9,7 @@ use cuvee_ptx::ir::Comparison;
 use cuvee_ssa::analysis::{Dominators, Loops};
 use cuvee_ssa::{Block, Builder, End, Function, Inst, InstData, Op, Value, Variable, Width, passes};
 
-use super::stops::deciding_values;
+use super::waits::deciding_values;
 
 /// How many atomics a thread does between turns, if their answers keep changing.
 const TRIES: u64 = 1024;

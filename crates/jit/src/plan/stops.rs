@@ -2,12 +2,13 @@
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use cuvee_ptx::Space;
-use cuvee_ptx::ir::{FunctionId, MemoryBarrierOp, Special};
-use cuvee_ssa::analysis::{Dominators, Loops, sources_of};
+use cuvee_ptx::ir::{FunctionId, Special};
+use cuvee_ssa::analysis::{Dominators, Loops};
 use cuvee_ssa::{Binary, Block, End, Function, Inst, InstData, Op, Unary, Value};
 
 use super::CallGraph;
 use super::retries::Retries;
+use super::waits::{deciding_values, may_poll, suspends};
 
 /// A heavier run of instructions is split, so that regions can be kept small.
 const MAX_BLOCK_WEIGHT: usize = 500;
@@ -47,20 +48,6 @@ impl Flow {
         let resumed = if let Start::After(inst) = start { Some(&function.insts[inst]) } else { None };
         let insts = resumed.into_iter().chain(function.insts_of(block).filter(|inst| !suspends(&inst.op)));
         function.blocks[block].parameters.iter().chain(insts.flat_map(|inst| &inst.results)).copied()
-    }
-}
-
-pub fn suspends(op: &Op) -> bool {
-    matches!(op, Op::Barrier { .. } | Op::Warp(_) | Op::Matrix(_) | Op::ActiveMask | Op::Call(_))
-}
-
-/// Whether it can be the test of a loop that waits for another thread.
-pub fn may_poll(op: &Op) -> bool {
-    match op {
-        Op::Load(access, _) => access.is_strong(),
-        Op::MemoryBarrier(op, _) => matches!(op, MemoryBarrierOp::TestState | MemoryBarrierOp::TestParity),
-        Op::Atomic(..) | Op::Fence(..) | Op::Sleep => true,
-        _ => false,
     }
 }
 
@@ -142,23 +129,6 @@ pub fn cut(function: &mut Function, id: FunctionId, calls: &CallGraph, retries: 
         targets: function.successors(block).map(|to| numbers[to]).collect(),
     };
     Flow { nodes: pieces.into_iter().map(node).collect(), numbers }
-}
-
-/// The values on which it can depend whether a loop goes on: those that a branch in one is computed from, and those
-/// that a loop hands to other threads. An atomic whose result is not among them is no wait.
-pub fn deciding_values(function: &Function, tree: &Dominators, repeats: impl Fn(Block) -> bool) -> EntitySet<Value> {
-    let mut used = Vec::new();
-    for block in tree.order.iter().copied().filter(|&block| repeats(block)) {
-        used.extend(function.blocks[block].end.operands());
-        for inst in function.insts_of(block) {
-            match inst.op {
-                Op::Store(..) | Op::Atomic(..) => used.extend(&inst.arguments[1..]),
-                op if suspends(&op) => used.extend(&inst.arguments),
-                _ => {}
-            }
-        }
-    }
-    sources_of(function, used)
 }
 
 /// The latches of the loops that step by the size of the block or the grid, and have no stop of their own.

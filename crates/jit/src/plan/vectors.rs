@@ -6,7 +6,7 @@ use cuvee_ssa::{Binary, Function, InstData, Op, Unary, Width};
 
 use super::{Plan, Region};
 use crate::Vectors;
-use crate::runtime::LANES;
+use crate::lanes::LANES;
 
 /// How many times a loop is taken to run.
 const ITERATIONS: f64 = 8.0;

@@ -12,7 +12,7 @@ use cuvee_ssa::{Function, Op, Value};
 use rustc_hash::FxHashMap;
 
 use super::stops::{Flow, Start};
-use crate::runtime::WARP_SIZE;
+use crate::lanes::WARP_SIZE;
 
 /// The most operations between two instructions of a run, and in all of it. Each is compiled for four groups.
 const MAX_GAP: usize = 32;

@@ -5,9 +5,10 @@ use std::ptr::with_exposed_provenance_mut;
 use cuvee_ptx::Space;
 use cuvee_ssa::Width;
 
-use super::services::{Caller, Failure};
-use super::threads::bits;
-use super::{CacheEntry, FIRST_RESULT_ROW};
+use super::caller::Caller;
+use crate::arena::{CacheEntry, FIRST_RESULT_ROW};
+use crate::fault::Failure;
+use crate::lanes::bits;
 use crate::memory::Held;
 
 /// A place in the code that checks accesses of one size.
@@ -16,7 +17,7 @@ pub struct Site {
     pub space: Space,
     /// A power of two, up to 32.
     pub bytes: u32,
-    /// The entry of [`Arena::cache`](super::Arena::cache) that it uses, for a global or generic address.
+    /// The entry of [`Arena::cache`](crate::arena::Arena::cache) that it uses, for a global or generic address.
     pub cache_entry: usize,
 }
 
@@ -47,7 +48,7 @@ impl Caller<'_, '_> {
         Some(match space {
             Space::Shared => (arena.shared.0.as_ptr() as u64, arena.shared_bytes.into()),
             Space::Param => (arena.arguments.0.as_ptr() as u64, self.host.run.kernel.info().parameter_bytes.into()),
-            Space::Const => self.host.run.kernel.constants(),
+            Space::Const => program.constants,
             Space::Local => {
                 let start =
                     arena.stacks + u64::from(self.thread as u32 & program.stack_mask) * u64::from(program.stack_stride);

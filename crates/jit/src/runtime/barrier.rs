@@ -4,9 +4,10 @@
 
 use cuvee_ptx::ir::BarrierOp;
 
-use super::threads::{Groups, Threads, WARP_SIZE, bits};
-use super::warp::lanes_where;
-use super::{Arena, Step};
+use super::Step;
+use super::threads::{Groups, Threads};
+use crate::arena::Arena;
+use crate::lanes::{WARP_SIZE, bits, lanes_where};
 use crate::plan::Wait;
 
 const BARRIERS: usize = 16;

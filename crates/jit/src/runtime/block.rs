@@ -1,41 +1,15 @@
 //! The host memory in which blocks run, one after another.
 
 use std::io;
-use std::sync::atomic::AtomicBool;
 
 use memmap2::{MmapMut, MmapOptions};
 
-use super::scheduler::{Failure, Machine, Progress, Scheduler};
-use super::services::{Holds, Host};
-use super::{Arena, Program};
-use crate::check::{Findings, Shadow};
-use crate::{Fault, FaultKind, Kernel, Launch, MAX_SHARED_BYTES};
-
-/// A launch, as its blocks see it. Its shape has been checked against the kernel.
-pub struct Run<'a> {
-    pub kernel: &'a Kernel,
-    pub program: &'a Program,
-    pub launch: &'a Launch<'a>,
-    pub grid_id: u64,
-    pub processors: u32,
-    pub stop: &'a AtomicBool,
-    pub findings: &'a Findings,
-}
-
-impl Run<'_> {
-    pub fn threads(&self) -> usize {
-        self.launch.block.iter().product::<u32>() as usize
-    }
-
-    pub fn thread_id(&self, thread: usize) -> [u32; 3] {
-        unravel(thread as u64, self.launch.block)
-    }
-
-    /// A fault that no instruction is to blame for.
-    pub fn fault(&self, kind: FaultKind, detail: String) -> Fault {
-        Fault::of_launch(self.kernel, kind, detail)
-    }
-}
+use super::caller::{Holds, Host};
+use super::run::{Run, unravel};
+use super::scheduler::{Halt, Machine, Progress, Scheduler};
+use crate::arena::Arena;
+use crate::check::Shadow;
+use crate::{Fault, FaultKind, MAX_SHARED_BYTES};
 
 /// Zeroed pages that take up memory only once they are touched.
 #[derive(Default)]
@@ -146,8 +120,8 @@ impl Block {
         let failure = match self.scheduler.run(&mut machine) {
             Ok(Progress::Stopped) if run.findings.is_overdue() => None,
             Ok(progress) => return Ok(progress),
-            Err(Failure::Stuck) => None,
-            Err(Failure::Faulted) => Some(host.failure.expect("a callout has recorded the fault")),
+            Err(Halt::Stuck) => None,
+            Err(Halt::Faulted) => Some(host.failure.expect("a callout has recorded the fault")),
         };
         // SAFETY: the machine is not used again.
         let arena = unsafe { &*arena };
@@ -186,9 +160,4 @@ impl Block {
             self.holds.release(&mut arena.cache);
         }
     }
-}
-
-fn unravel(index: u64, [x, y, _]: [u32; 3]) -> [u32; 3] {
-    let (x, y) = (u64::from(x), u64::from(y));
-    if index < x { [index as u32, 0, 0] } else { [index % x, index / x % y, index / x / y].map(|part| part as u32) }
 }

@@ -9,36 +9,13 @@ use cuvee_ptx::ir::ImageOp;
 use cuvee_ssa::evaluate::evaluate;
 use cuvee_ssa::{Arithmetic, Width};
 
-use super::services::{Caller, Failure, Service};
-use super::threads::bits;
-use super::{Accesses, Arena, Cause, PADDED_THREADS, SPARE_GROUP};
+use super::caller::Caller;
+use super::services::Service;
+use super::{Accesses, Cause};
 use crate::FaultKind;
-
-/// The threads in a group.
-pub const LANES: usize = 8;
-/// No instruction has more operands, or more results.
-pub const FIRST_RESULT_ROW: usize = 16;
-
-/// It has a value for each lane: 32-bit ones in its first half, or 64-bit ones in all of it.
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-pub struct Row(pub [u32; 2 * LANES]);
-
-impl Row {
-    pub fn get(&self, width: Width, lane: usize) -> u64 {
-        match width {
-            Width::B64 => u64::from(self.0[2 * lane]) | u64::from(self.0[2 * lane + 1]) << 32,
-            _ => self.0[lane].into(),
-        }
-    }
-
-    pub fn set(&mut self, width: Width, lane: usize, bits: u64) {
-        match width {
-            Width::B64 => (self.0[2 * lane], self.0[2 * lane + 1]) = (bits as u32, (bits >> 32) as u32),
-            _ => self.0[lane] = bits as u32,
-        }
-    }
-}
+use crate::arena::{Arena, FIRST_RESULT_ROW, PADDED_THREADS, SPARE_GROUP};
+use crate::fault::Failure;
+use crate::lanes::bits;
 
 /// One place in the code that calls the runtime.
 pub struct Callout {

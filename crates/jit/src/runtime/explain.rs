@@ -4,8 +4,9 @@ use cuvee_check::{Access, Kind};
 use cuvee_ptx::Space;
 
 use super::Site;
-use super::services::{Caller, Failure};
+use super::caller::Caller;
 use crate::FaultKind;
+use crate::fault::Failure;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Cause {

@@ -7,8 +7,8 @@ use cuvee_ptx::ir::{FloatMode, FloatOp, Rounding};
 use cuvee_ptx::matrix::{self, Arithmetic, Cell, Direction, Element, Fragment, Instruction, Product};
 use cuvee_ssa::evaluate::{Format, evaluate};
 
-use super::PADDED_THREADS;
-use super::threads::{WARP_SIZE, bits};
+use crate::arena::PADDED_THREADS;
+use crate::lanes::{WARP_SIZE, bits};
 
 /// Each word has an element for each thread of the block.
 pub type Words = [[u32; PADDED_THREADS]];

@@ -5,10 +5,10 @@ use cuvee_ptx::ir::{BarrierOp, WarpOp};
 
 use super::Step;
 use super::barrier::Event;
-use super::services::Caller;
-use super::threads::{Threads, WARP_SIZE, bits};
-use super::warp::lanes_where;
+use super::caller::Caller;
+use super::threads::Threads;
 use crate::check::{Channel, Taint};
+use crate::lanes::{WARP_SIZE, bits, lanes_where};
 use crate::plan::Wait;
 
 impl Caller<'_, '_> {

@@ -1,14 +1,19 @@
 //! Runs one block of a compiled kernel: its memory, the order of its threads, and the calls that its code makes.
+//!
+//! A [`Block`] sets up the arena, and its `scheduler` calls the [`Code`] of one region after another. The code calls back
+//! through `callout`, which hands the work to `access`, `services` or `probe`. Those see the launch through a `Caller`.
 
 mod access;
-mod arena;
 mod barrier;
 mod block;
+mod caller;
 pub mod callout;
+mod code;
 mod explain;
 mod matrix;
 mod meetings;
 mod probe;
+mod run;
 mod scheduler;
 pub mod services;
 mod threads;
@@ -17,21 +22,19 @@ mod warp;
 use std::sync::Arc;
 
 pub use access::{Accesses, Member, Site};
-pub use arena::{Arena, CACHE_WAYS, CacheEntry, PADDED_THREADS, SPARE_GROUP, WORD_CELL_BYTES};
-pub use block::{Block, Run};
-pub use callout::{Callout, FIRST_RESULT_ROW, LANES, Row, Task};
+pub use block::Block;
+pub use callout::{Callout, Task};
+pub use code::Code;
 pub use explain::Cause;
 pub use matrix::Exchange;
+pub use run::Run;
 pub use scheduler::Progress;
-pub use threads::{WARP_SIZE, bits};
 
+use crate::arena::Arena;
+pub use crate::arena::{FIRST_RESULT_ROW, Row};
 use crate::check::Probes;
-use crate::codegen::Code;
+pub use crate::lanes::LANES;
 use crate::plan::{Point, Wait};
-
-/// The bytes that one call puts on the control stack, besides saved registers: the point to return to, and the
-/// caller's frame and top of stack.
-pub const CALL_RECORD_BYTES: u32 = 16;
 
 /// Runs threads `first..end`, of which there is at least one, through a region.
 ///
@@ -78,6 +81,8 @@ pub struct Program {
     /// It may wait for a write of another block.
     pub polls: bool,
     pub dynamic_shared_offset: u32,
+    /// The host address and the size of the module's constants.
+    pub constants: (u64, u64),
     /// If the checker is on.
     pub probes: Option<Probes>,
 }

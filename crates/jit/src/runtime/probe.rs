@@ -4,12 +4,13 @@ use cuvee_check::{Access, Finding, Kind, Use};
 use cuvee_ptx::Space;
 use cuvee_ssa::Width;
 
-use super::services::Caller;
-use super::threads::{WARP_SIZE, bits};
-use super::{FIRST_RESULT_ROW, LANES, Row, Run};
+use super::Run;
+use super::caller::Caller;
+use crate::arena::{FIRST_RESULT_ROW, Row};
 use crate::check::{
     Action, Channel, Group, Hazard, Mode, Probe, Probes, Reach, Shadow, Taint, Touched, Transfer, Usage, Words,
 };
+use crate::lanes::{LANES, WARP_SIZE, bits};
 
 /// The rows of an access's probe, as [`Action::Access`] lists them.
 const ADDRESS: usize = 0;

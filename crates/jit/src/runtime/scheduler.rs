@@ -9,12 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cuvee_ptx::ir::BarrierOp;
 
 use super::barrier::{self, Barriers, Request};
+use super::caller::Caller;
 use super::matrix::{Scratch, Words};
-use super::services::Caller;
-use super::threads::{Groups, Threads, WARP_SIZE, bits};
-use super::{Arena, LANES, Program, Step, WORD_CELL_BYTES, WarpRun, warp};
-use crate::Kernel;
+use super::threads::{Groups, Threads};
+use super::{Program, Step, WarpRun, warp};
+use crate::arena::{Arena, WORD_CELL_BYTES};
+use crate::lanes::{LANES, WARP_SIZE, bits, lanes_where};
 use crate::plan::{Point, Wait};
+use crate::source::KernelSource;
 
 /// How often a block's threads may poll memory before the worker looks at its other blocks.
 const TURNS: u32 = 64;
@@ -28,8 +30,9 @@ pub enum Progress {
     Stopped,
 }
 
-pub enum Failure {
-    /// The host has the record.
+/// Why a block cannot go on.
+pub enum Halt {
+    /// A callout has left the fault with the block's `Host`.
     Faulted,
     /// No thread can run.
     Stuck,
@@ -80,12 +83,12 @@ impl<'a> Machine<'a> {
     }
 
     /// Runs a region for a set of threads that is not empty.
-    fn run(&mut self, step: &Step, threads: &Threads) -> Result<(), Failure> {
+    fn run(&mut self, step: &Step, threads: &Threads) -> Result<(), Halt> {
         let mut call = |Range { start, end }: Range<usize>| {
             // SAFETY: the arena suits this code, by the contract of `new`, and the scheduler runs a thread only at the
             // point that its last region sent it to.
             unsafe { (step.code)(self.arena, start as u64, end as u64, threads.all_lanes().as_ptr()) };
-            if self.arena().has_faulted == 0 { Ok(()) } else { Err(Failure::Faulted) }
+            if self.arena().has_faulted == 0 { Ok(()) } else { Err(Halt::Faulted) }
         };
         if step.in_vectors {
             let Range { start, end } = threads.extent();
@@ -142,7 +145,7 @@ impl Scheduler {
         self.barriers.clear();
     }
 
-    pub fn run(&mut self, machine: &mut Machine<'_>) -> Result<Progress, Failure> {
+    pub fn run(&mut self, machine: &mut Machine<'_>) -> Result<Progress, Halt> {
         self.turns = 0;
         loop {
             if machine.is_stopped() {
@@ -170,7 +173,7 @@ impl Scheduler {
                 std::mem::swap(&mut self.runnable, &mut self.polling);
                 self.turns += 1;
             }
-            let Some((point, threads)) = self.runnable.pop_lowest() else { return Err(Failure::Stuck) };
+            let Some((point, threads)) = self.runnable.pop_lowest() else { return Err(Halt::Stuck) };
             if machine.steps[point as usize].wait == Wait::ActiveMask {
                 give_active_masks(machine.arena(), &threads);
             }
@@ -186,7 +189,7 @@ impl Scheduler {
     }
 
     /// Runs the first `count` threads, which are all that live, through one region.
-    fn run_together(&mut self, machine: &mut Machine<'_>, point: Point, count: usize) -> Result<(), Failure> {
+    fn run_together(&mut self, machine: &mut Machine<'_>, point: Point, count: usize) -> Result<(), Halt> {
         let step = &machine.steps[point as usize];
         machine.run(step, &self.alive)?;
         if machine.may_have_left_early() {
@@ -225,7 +228,7 @@ impl Scheduler {
         Ok(())
     }
 
-    fn run_group(&mut self, machine: &mut Machine<'_>, point: Point, threads: &Threads) -> Result<(), Failure> {
+    fn run_group(&mut self, machine: &mut Machine<'_>, point: Point, threads: &Threads) -> Result<(), Halt> {
         let step = &machine.steps[point as usize];
         machine.run(step, threads)?;
         match step.next {
@@ -243,7 +246,7 @@ impl Scheduler {
             let mut rest = threads.lanes(warp);
             while rest != 0 {
                 let point = next[warp * WARP_SIZE + rest.trailing_zeros() as usize];
-                let lanes = rest & warp::lanes_where(next, warp, |other| other == point);
+                let lanes = rest & lanes_where(next, warp, |other| other == point);
                 self.parting.add_lanes(point, warp, lanes);
                 rest &= !lanes;
             }
@@ -311,7 +314,7 @@ impl Scheduler {
     }
 
     /// Where the threads are, but for any in the middle of a region. Those that wait for others come last.
-    pub fn whereabouts(&self, arena: &Arena, steps: &[Step], kernel: &Kernel) -> Vec<Whereabouts> {
+    pub fn whereabouts(&self, arena: &Arena, steps: &[Step], kernel: KernelSource<'_>) -> Vec<Whereabouts> {
         let together = self.together.map(|(point, _)| (point, self.alive));
         let unhindered = together.iter().chain(self.polling.iter()).chain(self.runnable.iter());
         let waiting = self.at_warp_instruction.iter().chain(self.barriers.groups.iter());

@@ -1,85 +1,25 @@
-//! The thread that calls the runtime, and the instructions that need more of it than arithmetic or an access.
+//! The instructions that need more of the runtime than arithmetic or an access.
 //!
 //! Such an instruction is a [`Service`]. It gets the launch, through [`Caller`], and can end it with a fault.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use cuvee_check::ImageName;
 use cuvee_ptx::Space;
 use cuvee_ptx::ir::{Builtin, ImageOp};
 
-use rustc_hash::FxHashMap;
-
-use super::{Arena, CacheEntry, Run};
-use crate::check::Shadow;
-use crate::{FaultKind, Owner};
+use super::caller::Caller;
+use crate::FaultKind;
+pub use crate::fault::Failure;
 
 /// The longest string that a kernel can print.
 const MAX_STRING_BYTES: u64 = 1 << 20;
-
-/// Keeps alive each range that has been in an arena's cache. Generated code uses those without asking the memory map,
-/// and goes on using one that it has checked even after another has taken its entry.
-#[derive(Default)]
-pub struct Holds {
-    /// By address.
-    owners: FxHashMap<usize, Owner>,
-    /// The entries that are filled.
-    filled: Vec<usize>,
-    images: crate::image::InUse,
-}
-
-impl Holds {
-    /// Between blocks, a worker lets go of its ranges if it has more than this.
-    const MANY: usize = 1024;
-
-    pub fn keep(&mut self, entry: usize, was_empty: bool, owner: Option<Owner>) {
-        self.filled.extend(was_empty.then_some(entry));
-        self.owners.extend(owner.map(|owner| (Arc::as_ptr(&owner).addr(), owner)));
-    }
-
-    pub fn has_many(&self) -> bool {
-        self.owners.len() > Self::MANY
-    }
-
-    pub fn release(&mut self, cache: &mut [CacheEntry]) {
-        self.images.clear();
-        self.filled.drain(..).for_each(|entry| cache[entry] = CacheEntry::default());
-        self.owners.clear();
-    }
-}
-
-/// The side of a running block that generated code cannot see into.
-pub struct Host<'a> {
-    pub run: &'a Run<'a>,
-    pub holds: &'a mut Holds,
-    /// If the checker is on.
-    pub shadow: Option<&'a mut Shadow>,
-    /// The first fault, with its line and its thread.
-    pub failure: Option<(u32, usize, Failure)>,
-}
-
-pub type Failure = (FaultKind, String);
-
-/// The thread that calls the runtime.
-pub struct Caller<'c, 'a> {
-    pub(super) arena: &'c mut Arena,
-    pub(super) host: &'c mut Host<'a>,
-    pub(super) thread: usize,
-    pub(super) line: u32,
-}
 
 /// Takes the instruction's arguments, and gives its result.
 pub type Service = fn(&mut Caller<'_, '_>, &[u64]) -> Result<u64, Failure>;
 
 impl Caller<'_, '_> {
-    /// # Safety
-    /// Only generated code's own arena, during its call, may be passed.
-    pub(super) unsafe fn new(arena: *mut Arena, thread: usize) -> Self {
-        // SAFETY: `Block::resume` points the arena at a live host, and the code that uses both waits for this call.
-        unsafe { Self { host: &mut *(*arena).host.cast(), arena: &mut *arena, thread, line: 0 } }
-    }
-
     /// Reads up to `limit` bytes, or until `is_end` accepts one. These reads are checked whatever the options.
     fn read(&self, address: u64, limit: u64, is_end: fn(u8) -> bool) -> Result<Vec<u8>, Failure> {
         let held = self.locate(address, Space::Generic);
@@ -122,11 +62,6 @@ impl Caller<'_, '_> {
     /// Runs an instruction for as many of `lanes` as can share the work, and returns the others.
     pub fn use_image_together(&mut self, op: ImageOp, lanes: u32) -> u32 {
         self.host.holds.images.run_together(self.host.run.launch.memory, op, &mut self.arena.rows, lanes)
-    }
-
-    pub(super) fn fail(&mut self, failure: Failure) {
-        self.host.failure.get_or_insert((self.line, self.thread, failure));
-        self.arena.has_faulted = 1;
     }
 }
 

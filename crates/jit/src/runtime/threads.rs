@@ -3,24 +3,10 @@
 use std::ops::Range;
 
 use crate::MAX_BLOCK_THREADS;
+use crate::lanes::{WARP_SIZE, bits, low_bits};
 use crate::plan::Point;
 
-pub const WARP_SIZE: usize = 32;
 pub const MAX_WARPS: usize = MAX_BLOCK_THREADS as usize / WARP_SIZE;
-
-/// The numbers of the bits that are set, lowest first.
-pub fn bits(mut mask: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let bit = (mask != 0).then(|| mask.trailing_zeros() as usize);
-        mask &= mask.wrapping_sub(1);
-        bit
-    })
-}
-
-/// The lowest `count` bits, or all 32.
-pub fn low_bits(count: usize) -> u32 {
-    ((1u64 << count.min(WARP_SIZE)) - 1) as u32
-}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Threads {

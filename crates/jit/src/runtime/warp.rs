@@ -3,14 +3,8 @@
 use cuvee_ptx::Type;
 use cuvee_ptx::ir::{Reduction, WarpOp};
 
-use super::Arena;
-use super::threads::{WARP_SIZE, bits, low_bits};
-
-/// The lanes of `warp` for which `holds` is true of their element.
-pub fn lanes_where(elements: &[u32], warp: usize, holds: impl Fn(u32) -> bool) -> u32 {
-    let elements = &elements[warp * WARP_SIZE..][..WARP_SIZE];
-    elements.iter().enumerate().fold(0, |lanes, (lane, element)| lanes | u32::from(holds(*element)) << lane)
-}
+use crate::arena::Arena;
+use crate::lanes::{WARP_SIZE, bits, lanes_where, low_bits};
 
 /// Of the `waiting` lanes, those whose members have all come with the same mask, or have exited.
 pub fn ready_lanes(arena: &Arena, warp: usize, waiting: u32, alive: u32) -> u32 {

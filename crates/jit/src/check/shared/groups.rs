@@ -4,9 +4,7 @@
 
 use super::{Cell, IN_FLIGHT, Latest, SharedCells};
 use crate::check::{Action, Clocks, Probe, Stamp, Taint, Transfer};
-use crate::runtime::{LANES, bits};
-
-const ALL_LANES: u32 = (1 << LANES) - 1;
+use crate::lanes::{ALL_LANES, LANES, bits};
 
 pub type Words = [u32; LANES];
 

@@ -6,9 +6,8 @@ use cranelift_codegen::ir::{InstBuilder, Value};
 use cuvee_ptx::ir::{Comparison, Rounding};
 use cuvee_ssa::{Binary, Float, Precision, Unary, Width};
 
-use super::Values;
 use crate::codegen::Emitter;
-use crate::codegen::values::{float_type, integer_type};
+use crate::codegen::values::{Values, float_type, integer_type};
 
 pub fn float_condition(comparison: Comparison, unordered: bool) -> FloatCC {
     // An unordered comparison is the opposite of the opposite ordered one.

@@ -10,11 +10,10 @@ use cuvee_ptx::{Space, Type};
 use cuvee_ssa::evaluate::Format;
 use cuvee_ssa::{Arithmetic, Binary, Float, InstData, Width};
 
-use super::Values;
-use super::memory::sized_type;
+use crate::arena::FIRST_RESULT_ROW;
 use crate::codegen::Emitter;
-use crate::codegen::values::{ALLOWED, integer_type};
-use crate::runtime::{FIRST_RESULT_ROW, Task};
+use crate::codegen::values::{ALLOWED, Values, integer_type, sized_type};
+use crate::runtime::Task;
 
 fn host_operation(op: AtomicOp, ty: Type) -> Option<AtomicRmwOp> {
     Some(match op {

@@ -8,31 +8,23 @@ use std::mem::offset_of;
 use std::ops::Range;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8, I16, I32, I64, I128};
+use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{self as clif, InstBuilder, MemFlagsData, Value};
 use cuvee_ptx::ir::{Access, Ordering};
 use cuvee_ptx::{Space, Type};
 use cuvee_ssa::{self as ssa, Binary, InstData, Op, Symbol, Unary, Width};
 
-use super::Values;
+use crate::arena::{Arena, CACHE_WAYS, CacheEntry};
 use crate::codegen::Emitter;
 use crate::codegen::batches::Batch;
-use crate::codegen::values::{ALLOWED, UNCHANGING};
-use crate::runtime::{Accesses, Arena, CACHE_WAYS, CacheEntry, Member, Site, Task};
+use crate::codegen::values::{ALLOWED, UNCHANGING, Values, is_window, sized_type};
+use crate::runtime::{Accesses, Member, Site, Task};
 
 /// A host address, split as the host's instructions take it.
 #[derive(Clone, Copy)]
 pub struct Place {
     pub base: Value,
     pub offset: i32,
-}
-
-pub fn is_window(space: Space) -> bool {
-    Width::of_address(space) == Width::B32
-}
-
-pub fn sized_type(bytes: u32) -> clif::Type {
-    [I8, I16, I32, I64, I128][bytes.ilog2() as usize]
 }
 
 impl Emitter<'_> {

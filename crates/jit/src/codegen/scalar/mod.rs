@@ -13,18 +13,16 @@ use cranelift_entity::SecondaryMap;
 use cuvee_ptx::ir::{Scope, Special};
 use cuvee_ssa::analysis::Dominators;
 use cuvee_ssa::{self as ssa, Arithmetic, Edge, End, Float, InstData, Op, Symbol, function_address};
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
 pub use arithmetic::{float_condition, integer_condition};
-pub use memory::{is_window, sized_type};
 
 use super::Emitter;
 use super::batches::batches;
 use super::callouts::task_for;
-use super::values::{UNCHANGING, integer_type};
-use crate::runtime::{Arena, FIRST_RESULT_ROW, Task, WORD_CELL_BYTES};
-
-pub type Values = SmallVec<[Value; 4]>;
+use super::values::{UNCHANGING, Values, integer_type, sized_type};
+use crate::arena::{Arena, FIRST_RESULT_ROW, WORD_CELL_BYTES};
+use crate::runtime::Task;
 
 impl Emitter<'_> {
     /// Builds the region's blocks, with ordinary branches.
@@ -118,7 +116,7 @@ impl Emitter<'_> {
             Op::Special(special) => self.special(special),
             Op::Argument(offset, ty) => {
                 let wanted = self.preferred_type(result());
-                let stored = if ty.bits() < 32 { memory::sized_type(ty.bytes()) } else { wanted };
+                let stored = if ty.bits() < 32 { sized_type(ty.bytes()) } else { wanted };
                 let value = self.uniform(stored, offset_of!(Arena, arguments) + offset as usize);
                 self.resize(value, wanted)
             }

@@ -12,11 +12,11 @@ use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
 use cuvee_ssa::{self as ssa, FIRST_FUNCTION_ADDRESS, FUNCTION_SPACING, InstData};
 use smallvec::smallvec;
 
-use super::Values;
+use crate::arena::{Arena, CALL_RECORD_BYTES};
 use crate::codegen::Emitter;
-use crate::codegen::values::ALLOWED;
+use crate::codegen::values::{ALLOWED, Values};
 use crate::plan::{Linkage, Point};
-use crate::runtime::{Arena, CALL_RECORD_BYTES, Cause};
+use crate::runtime::Cause;
 
 const FRAME: usize = offset_of!(Arena, frame);
 const STACK_TOP: usize = offset_of!(Arena, stack_top);

@@ -9,7 +9,8 @@ use cuvee_ssa::{self as ssa, Binary, Float, InstData, Op, Precision, Unary, Widt
 
 use super::Group;
 use super::lanes::{float_parts, integer_parts};
-use crate::codegen::scalar::{Values, float_condition, integer_condition};
+use crate::codegen::scalar::{float_condition, integer_condition};
+use crate::codegen::values::Values;
 
 /// A sum of this and a whole number below 2^32 has that number in its low half.
 const TO_INTEGER: f64 = 6_755_399_441_055_744.0;

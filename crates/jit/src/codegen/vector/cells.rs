@@ -6,9 +6,11 @@ use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
 use cuvee_ssa::{self as ssa, Op};
 
 use super::Group;
-use super::lanes::{ALL_LANES, Lanes};
-use crate::codegen::scalar::Values;
-use crate::runtime::{SPARE_GROUP, Task};
+use super::lanes::Lanes;
+use crate::arena::SPARE_GROUP;
+use crate::codegen::values::Values;
+use crate::lanes::ALL_LANES;
+use crate::runtime::Task;
 
 /// For more cells than this, a group that lacks some lanes has the runtime copy the others.
 const MAX_INLINE_COPIES: usize = 6;
@@ -63,7 +65,7 @@ impl Group<'_, '_> {
     /// for such a group, the code generator would repeat all the arithmetic that leads to them.
     pub fn write_cells(&mut self, outputs: &[(u64, ssa::Value)]) {
         let (flags, own, spare) = (MemFlagsData::trusted(), self.e.thread, self.e.constant(I64, SPARE_GROUP as u64));
-        let is_full = self.e.compare_with(IntCC::Equal, self.mask, ALL_LANES);
+        let is_full = self.e.compare_with(IntCC::Equal, self.mask, ALL_LANES.into());
         self.e.thread = self.e.ins().select(is_full, own, spare);
         for &(cell, value) in outputs {
             let (parts, elements) = (self.parts(value), self.elements(value));

@@ -14,9 +14,8 @@ use super::lanes::{Lanes, integer_parts, part_count};
 use super::slots::{Slot, Slots};
 use crate::codegen::Emitter;
 use crate::codegen::batches::batches;
-use crate::codegen::scalar::Values;
-use crate::codegen::values::UNCHANGING;
-use crate::runtime::LANES;
+use crate::codegen::values::{UNCHANGING, Values};
+use crate::lanes::LANES;
 
 /// See [`Group::compute_here`].
 const MAX_LAZY_MERGES: usize = 3;

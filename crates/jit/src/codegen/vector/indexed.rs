@@ -11,8 +11,7 @@ use cuvee_ssa::{self as ssa, Binary, Op, Unary, Width};
 use super::Group;
 use super::transfer::Places;
 use crate::codegen::batches::Batch;
-use crate::codegen::scalar::{Values, is_window, sized_type};
-use crate::codegen::values::ALLOWED;
+use crate::codegen::values::{ALLOWED, Values, is_window, sized_type};
 use crate::runtime::Site;
 
 /// How many definitions deep an address is taken apart.

@@ -6,11 +6,8 @@ use cranelift_codegen::ir::{Block, InstBuilder, MemFlagsData, Type, Value};
 use cuvee_ssa::{self as ssa, Width};
 
 use super::Group;
-use crate::codegen::scalar::Values;
-use crate::codegen::values::{UNCHANGING, integer_type};
-use crate::runtime::LANES;
-
-pub const ALL_LANES: u64 = (1 << LANES) - 1;
+use crate::codegen::values::{UNCHANGING, Values, integer_type};
+use crate::lanes::{ALL_LANES, LANES};
 
 #[derive(Clone, Default)]
 pub struct Lanes {
@@ -257,7 +254,7 @@ impl Group<'_, '_> {
     /// Builds one thing for a group whose lanes are all running, and another for any other group.
     pub fn by_fullness(&mut self, mut build: impl FnMut(&mut Self, bool)) {
         let [partial, next] = std::array::from_fn(|_| self.e.builder.create_block());
-        let is_full = self.e.compare_with(IntCC::Equal, self.mask, ALL_LANES);
+        let is_full = self.e.compare_with(IntCC::Equal, self.mask, ALL_LANES.into());
         self.e.proceed_if(is_full, partial);
         build(self, true);
         self.e.jump(next, &[]);

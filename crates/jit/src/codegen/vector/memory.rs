@@ -19,8 +19,9 @@ use super::Group;
 use super::lanes::{Lanes, integer_parts};
 use super::transfer::Places;
 use crate::codegen::batches::Batch;
-use crate::codegen::scalar::{Values, is_window};
-use crate::runtime::{LANES, Site, Task};
+use crate::codegen::values::{Values, is_window};
+use crate::lanes::LANES;
+use crate::runtime::{Site, Task};
 
 /// Around shared memory the arena has room for a group's worth of this.
 const MAX_SHARED_STRIDE: i64 = 256;

@@ -31,11 +31,12 @@ use self::lanes::Lanes;
 use self::transfer::Places;
 use super::Emitter;
 use super::batches::Batch;
+use super::branches::block_arguments;
 use super::callouts::task_for;
-use super::region::block_arguments;
-use super::scalar::Values;
-use super::values::integer_type;
-use crate::runtime::{FIRST_RESULT_ROW, LANES, Row, Task};
+use super::values::{Values, integer_type};
+use crate::arena::{FIRST_RESULT_ROW, Row};
+use crate::lanes::LANES;
+use crate::runtime::Task;
 
 /// The state of building the code for a group.
 struct Group<'g, 'a> {

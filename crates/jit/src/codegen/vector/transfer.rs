@@ -11,10 +11,10 @@ use cuvee_ssa::{self as ssa, InstData, Op};
 use rustc_hash::FxHashMap;
 
 use super::Group;
+use crate::arena::Arena;
 use crate::codegen::batches::Batch;
-use crate::codegen::scalar::{Values, sized_type};
-use crate::codegen::values::ALLOWED;
-use crate::runtime::{Arena, LANES};
+use crate::codegen::values::{ALLOWED, Values, sized_type};
+use crate::lanes::LANES;
 
 /// Where each lane's bytes are.
 #[derive(Clone)]

@@ -9,12 +9,11 @@ use cuvee_ssa::analysis::Lockstep;
 use cuvee_ssa::{self as ssa, Binary, InstData, Op};
 
 use super::Group;
-use super::lanes::{ALL_LANES, Lanes};
+use super::lanes::Lanes;
 use crate::codegen::Emitter;
-use crate::codegen::scalar::Values;
-use crate::codegen::values::UNCHANGING;
+use crate::codegen::values::{UNCHANGING, Values};
+use crate::lanes::{ALL_LANES, LANES, WARP_SIZE};
 use crate::plan::WarpStep;
-use crate::runtime::{LANES, WARP_SIZE};
 
 /// The lanes of one vector.
 const WORDS: usize = 4;
@@ -44,7 +43,7 @@ pub fn warp_run<'a>(e: &mut Emitter<'a>, lockstep: &'a Lockstep, masks: Value, n
     let members = std::array::from_fn(|index| {
         let start = (index * LANES) as i64;
         let own = e.ins().ushr_imm_u(running, start);
-        let mask = e.ins().band_imm_u(own, ALL_LANES as i64);
+        let mask = e.ins().band_imm_u(own, i64::from(ALL_LANES));
         Member { thread: e.plus(first, start), mask, values: SecondaryMap::new() }
     });
     let mut warp = Warp { group: Group::new(e, lockstep, running), members, running };

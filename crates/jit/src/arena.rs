@@ -4,8 +4,9 @@ use std::ffi::c_void;
 use std::sync::atomic::AtomicBool;
 
 use cuvee_ptx::limits::MAX_PARAMETER_BYTES;
+use cuvee_ssa::Width;
 
-use super::{FIRST_RESULT_ROW, Row};
+use crate::lanes::LANES;
 use crate::{MAX_BLOCK_THREADS, MAX_SHARED_BYTES};
 
 /// The length of an array with an element for each thread. The padding spreads such arrays over the cache's sets.
@@ -31,6 +32,35 @@ pub struct CacheEntry {
     pub count: u64,
 }
 
+/// The bytes that one call puts on the control stack, besides saved registers: the point to return to, and the
+/// caller's frame and top of stack.
+pub const CALL_RECORD_BYTES: u32 = 16;
+
+/// The [rows](Arena::rows) before this one hold operands. No instruction has more operands, or more results.
+pub const FIRST_RESULT_ROW: usize = 16;
+
+/// One operand or result of a call to the runtime, with a value for each lane: 32-bit ones in its first half, or
+/// 64-bit ones in all of it.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+pub struct Row(pub [u32; 2 * LANES]);
+
+impl Row {
+    pub fn get(&self, width: Width, lane: usize) -> u64 {
+        match width {
+            Width::B64 => u64::from(self.0[2 * lane]) | u64::from(self.0[2 * lane + 1]) << 32,
+            _ => self.0[lane].into(),
+        }
+    }
+
+    pub fn set(&mut self, width: Width, lane: usize, bits: u64) {
+        match width {
+            Width::B64 => (self.0[2 * lane], self.0[2 * lane + 1]) = (bits as u32, (bits >> 32) as u32),
+            _ => self.0[lane] = bits as u32,
+        }
+    }
+}
+
 #[repr(C, align(4096))]
 pub struct Aligned<T>(pub T);
 
@@ -51,11 +81,11 @@ pub struct Arena {
     /// Static and dynamic together.
     pub shared_bytes: u32,
     pub dynamic_shared_bytes: u32,
-    /// See [`Code::trampoline`](crate::codegen::Code::trampoline).
+    /// See [`Code::trampoline`](crate::runtime::Code::trampoline).
     pub trampoline: u64,
     /// Set when the launch must end early.
     pub stop: *const AtomicBool,
-    /// The block's [`Host`](super::services::Host).
+    /// The block's `Host`, which only the runtime looks into.
     pub host: *mut c_void,
 
     /// The first thread's stack. A `.local` address is an offset in a thread's own.
