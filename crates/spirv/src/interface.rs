@@ -5,6 +5,12 @@ use cuvee_ssa::{Builder, Op, Value, Width};
 /// The most bytes of push constants that a shader uses.
 pub const MAX_PUSH_BYTES: usize = 256;
 
+pub struct Shader {
+    /// The SPIR-V.
+    pub words: Vec<u32>,
+    pub interface: Interface,
+}
+
 /// A fact about a launch that reaches the shader as a push constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Field {

@@ -2,36 +2,15 @@
 
 use cuvee_ssa::{FlatKernel, Function, Op, passes};
 
+use crate::context::Context;
 use crate::lower::Slots;
 use crate::structure::{self, Structure};
 use crate::threads::{self, Invocation};
-use crate::{Capabilities, Interface, Literals, MAX_SHARED_BYTES, Module, Target, graph, lower, report, write};
+use crate::{
+    Capabilities, Literals, MAX_SHARED_BYTES, Module, Options, Refusal, Shader, Target, graph, lower, report, write,
+};
 
 const MAX_THREADS: u32 = 1024;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    /// A thread that goes round a loop, and those inside it, this many times has a fault.
-    pub loop_limit: Option<u32>,
-    /// An image handle may stand for [places in descriptor heaps](crate::images::HEAP_SAMPLER_SLOT).
-    pub heap_handles: bool,
-    pub passes: cuvee_ssa::Options,
-}
-
-/// Why a kernel has no shader.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("the module has no kernel named `{0}`")]
-    NoSuchKernel(String),
-    #[error(transparent)]
-    MiddleEnd(#[from] cuvee_ssa::Error),
-    #[error("line {line}: {what} cannot be translated to a shader")]
-    Untranslatable { line: u32, what: String },
-    #[error("line {line}: {what} needs `{feature}`, which the device lacks")]
-    DeviceLacks { line: u32, what: String, feature: &'static str },
-    #[error("{0}")]
-    BeyondLimit(String),
-}
 
 /// All that a shader is specialised for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,11 +18,6 @@ pub struct BlockShape {
     pub(crate) threads: [u32; 3],
     /// Static and dynamic together.
     pub(crate) shared_bytes: u32,
-}
-
-pub struct Shader {
-    pub words: Vec<u32>,
-    pub interface: Interface,
 }
 
 pub struct Kernel {
@@ -62,7 +36,7 @@ impl Kernel {
         let mut flat = FlatKernel::build(&module.ir, kernel, options.passes)?;
         let literals = Literals::new(module, &flat.function);
         let target = target.for_kernel(&flat.function);
-        let context = lower::Context { module, info: &kernel.info, shared: &flat.shared, target: &target, options };
+        let context = Context { module, info: &kernel.info, shared: &flat.shared, target: &target, options };
         lower::run(&mut flat.function, &context)?;
         structure::check_nesting(&flat.function)?;
         check_shared(flat.shared.dynamic_offset)?;

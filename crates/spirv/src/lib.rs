@@ -3,27 +3,42 @@
 //! [`Kernel::new`] does all that can refuse a kernel: it inlines every call, and `lower` rewrites the operations that
 //! SPIR-V lacks. [`Kernel::shader`] then fixes the block's shape, lays threads onto invocations, and has `write` turn
 //! what is left into words. Both recurse as deep as the kernel's branches are nested, and want [`STACK_BYTES`] of stack.
+//!
+//! Each module may use only those of the groups after its own.
 
 #![forbid(unsafe_code)]
 
 mod cooperative;
+
+mod kernel;
+
+mod lower;
+mod write;
+
+mod threads;
+
+mod report;
+mod structure;
+
+mod context;
+
+mod target;
+
 mod graph;
 pub mod images;
 mod interface;
 mod intrinsic;
-mod kernel;
-mod lower;
+mod matrices;
 mod module;
-mod report;
-mod structure;
-mod target;
-mod threads;
-mod write;
+mod refusal;
 
-pub use cooperative::{CooperativeMatrix, MatrixForm, find_cooperative_matrices};
-pub use interface::{Arguments, Field, Interface, MAX_PUSH_BYTES};
-pub use kernel::{BlockShape, Kernel, Options, Refusal, Shader};
+pub use context::Options;
+pub use cooperative::find_cooperative_matrices;
+pub use interface::{Arguments, Field, Interface, MAX_PUSH_BYTES, Shader};
+pub use kernel::{BlockShape, Kernel};
+pub use matrices::{CooperativeMatrix, MatrixForm};
 pub use module::Module;
+pub use refusal::Refusal;
 pub use report::{Fault, Literals, Printed, REPORT_BYTES, ReportReader};
 pub use target::{Capabilities, Target};
 

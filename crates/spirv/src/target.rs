@@ -1,5 +1,7 @@
 //! What a device can do.
 
+use cuvee_ssa::expand::Subnormals;
+
 /// Every target takes SPIR-V 1.5, and has these enabled: `bufferDeviceAddress`, `shaderInt64`, `vulkanMemoryModel` with
 /// its device scope, `storageBuffer8BitAccess` and `storageBuffer16BitAccess`. Its compute stage has the basic, vote,
 /// ballot and shuffle subgroup operations.
@@ -116,6 +118,19 @@ impl Target {
             groups_in_x: i32::MAX as u32,
             capabilities: Capabilities::all(),
             matrices: Vec::new(),
+        }
+    }
+
+    /// What a shader's single-precision arithmetic does with subnormals.
+    pub(crate) fn subnormals(&self) -> Subnormals {
+        if self.has(Capabilities::KEEP_SUBNORMALS_32) {
+            Subnormals::Kept
+        } else if self.has(Capabilities::FLUSH_SUBNORMALS_32) || self.has(Capabilities::FLUSHES_UNASKED) {
+            Subnormals::Flushed
+        } else if self.has(Capabilities::NVIDIA_COMPILER) {
+            Subnormals::FlushedByFma
+        } else {
+            Subnormals::Unknown
         }
     }
 

@@ -10,8 +10,7 @@ use cuvee_ptx::matrix::{Cell, Element, Fragment, Instruction, LANES, Product};
 use cuvee_ssa::evaluate::Format;
 use rustc_hash::FxHasher;
 
-use super::MatrixForm;
-use crate::{Kernel, Module, Options, Refusal, Shader, Target};
+use crate::{Kernel, MatrixForm, Module, Options, Refusal, Shader, Target};
 
 /// The products of one form. They share A, so on a device that pairs products, two are a pair and one is alone.
 const PRODUCTS: u32 = 3;

@@ -5,38 +5,12 @@
 
 mod check;
 mod probe;
-pub(crate) mod types;
 
-use cuvee_ptx::matrix::{Element, Fragment, LANES, Shape};
+use cuvee_ptx::matrix::{Element, LANES, Shape};
 
 #[cfg(test)]
 pub(crate) use self::{check::Check, probe::Probe, probe::layout};
-use crate::{Refusal, Shader, Target};
-
-/// A product that the device offers at subgroup scope, without saturation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MatrixForm {
-    pub shape: Shape,
-    /// Of A, of B, and of both C and the result.
-    pub elements: [Element; 3],
-}
-
-impl MatrixForm {
-    /// Whether A, B or C has signed integers. Sums have a sign unless both factors have none.
-    pub fn is_signed(self, operand: usize) -> bool {
-        self.elements[operand].is_signed_integer() && self.elements[..2] != [Element::U8; 2]
-    }
-}
-
-/// A form whose layout is known.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CooperativeMatrix {
-    pub form: MatrixForm,
-    /// A, B and C over a whole warp. Where an invocation carries several threads, its words are dealt out to them in turn.
-    pub(crate) fragments: [Fragment; 3],
-    /// The elements of each in one invocation.
-    pub(crate) lengths: [u32; 3],
-}
+use crate::{CooperativeMatrix, MatrixForm, Refusal, Shader, Target};
 
 /// The forms that [`Target::matrices`] may list, out of those that the device has, with their types enabled.
 ///

@@ -10,9 +10,8 @@ use rspirv::spirv::{
 };
 use rustc_hash::FxHashMap;
 
-use super::types::{self, ROLES, Types};
-use super::{CooperativeMatrix, MatrixForm};
-use crate::{Arguments, Interface, Shader};
+use crate::matrices::{self, ROLES, Types};
+use crate::{Arguments, CooperativeMatrix, Interface, MatrixForm, Shader};
 
 /// The most rows or columns.
 pub const MAX_EXTENT: u32 = 32;
@@ -136,7 +135,7 @@ impl Writer {
 
     fn module(mut self, probe: &Probe<'_>) -> Result<Vec<u32>, Error> {
         let mut needs: Vec<_> =
-            probe.forms.iter().flat_map(|form| form.elements).flat_map(types::requirements).collect();
+            probe.forms.iter().flat_map(|form| form.elements).flat_map(matrices::requirements).collect();
         let always = [Capability::Shader, Capability::VulkanMemoryModel, Capability::PhysicalStorageBufferAddresses];
         needs.extend(always.into_iter().chain([Capability::GroupNonUniform]).map(|capability| (capability, None)));
         needs.sort_unstable();
@@ -170,7 +169,7 @@ impl Writer {
 
         let mut loads = Vec::new();
         for (form, operand, _) in probe.loads() {
-            let parameters = types::parameters(form, operand).map(|number| self.constant(number));
+            let parameters = matrices::parameters(form, operand).map(|number| self.constant(number));
             let types = Types::new(&mut self.spirv, form, operand, parameters);
             let pointer = self.spirv.type_pointer(None, StorageClass::Function, types.matrix);
             loads.push((form, operand, types, self.spirv.variable(pointer, None, StorageClass::Function, None)));

@@ -3,7 +3,7 @@
 use cuvee_ptx::Type::{F32, F64};
 use cuvee_ptx::ir::FloatOp;
 use cuvee_ssa::analysis::reachable_blocks;
-use cuvee_ssa::expand::{self, Accuracy, Gpu, Subnormals};
+use cuvee_ssa::expand::{self, Accuracy, Gpu};
 use cuvee_ssa::{Arithmetic, Function, InstData, Op, Unary, Width};
 
 use super::Context;
@@ -76,17 +76,5 @@ impl Target {
             target.capabilities.remove(Capabilities::KEEP_SUBNORMALS_32);
         }
         target
-    }
-
-    pub(crate) fn subnormals(&self) -> Subnormals {
-        if self.has(Capabilities::KEEP_SUBNORMALS_32) {
-            Subnormals::Kept
-        } else if self.has(Capabilities::FLUSH_SUBNORMALS_32) || self.has(Capabilities::FLUSHES_UNASKED) {
-            Subnormals::Flushed
-        } else if self.has(Capabilities::NVIDIA_COMPILER) {
-            Subnormals::FlushedByFma
-        } else {
-            Subnormals::Unknown
-        }
     }
 }

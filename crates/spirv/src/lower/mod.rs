@@ -6,29 +6,20 @@ mod atomics;
 mod copies;
 mod image;
 mod launch;
+mod matrix;
 mod scratch;
 mod stack;
 mod words;
 
-mod matrix;
-
-use cuvee_ptx::KernelInfo;
-use cuvee_ssa::{Function, SharedLayout, passes, verify};
+use cuvee_ssa::{Function, passes, verify};
 
 pub use atomics::{is_wide_and_shared, lower_atomics};
 pub use launch::{offset_blocks, place_arguments};
 pub use scratch::{BYTES_LEFT, SLOT_BYTES, Slots, move_to_scratch};
 pub use words::split_into_words;
 
-use crate::{Module, Options, Refusal, Target, report, threads};
-
-pub struct Context<'a> {
-    pub module: &'a Module,
-    pub info: &'a KernelInfo,
-    pub shared: &'a SharedLayout,
-    pub target: &'a Target,
-    pub options: Options,
-}
+use crate::context::Context;
+use crate::{Options, Refusal, report, threads};
 
 enum Pass {
     Plain(fn(&mut Function)),

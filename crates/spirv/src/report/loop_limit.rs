@@ -7,7 +7,7 @@ use cuvee_ssa::{Builder, End, Function, Op, Trap, Value, Width, passes};
 
 use super::fault::has_faulted;
 use crate::Refusal;
-use crate::lower::Context;
+use crate::context::Context;
 
 /// Once in this many turns a thread looks whether another has faulted, and ends if so. Otherwise a runaway kernel would
 /// take the whole limit for each of its blocks. It looks no more often, since the answer comes from the host's memory.

@@ -18,7 +18,7 @@ use cuvee_ptx::ir::Builtin;
 use cuvee_ssa::{Function, Op, Width, rewrite};
 
 use crate::Refusal;
-use crate::lower::Context;
+use crate::context::Context;
 
 /// Lowers the functions that CUDA's driver provides. The result has generic loads and global atomics.
 pub(crate) fn lower_builtins(function: &mut Function, _: &Context<'_>) -> Result<(), Refusal> {

@@ -8,7 +8,7 @@ use rspirv::spirv::{CooperativeMatrixOperands as Flags, Op, Word};
 use rustc_hash::FxHashMap;
 
 use super::{Scalar, Ty, Writer, ids};
-use crate::cooperative::types::{self, Types};
+use crate::matrices::{self, Types};
 
 /// The types of A, B and C for each kind of matrix that has been used.
 #[derive(Default)]
@@ -70,7 +70,7 @@ impl Writer<'_> {
         let form = self.target.matrices[usize::from(kind)].form;
         let all = [0, 1, 2].map(|operand| {
             let element = form.elements[operand];
-            for (capability, extension) in types::requirements(element) {
+            for (capability, extension) in matrices::requirements(element) {
                 self.require(capability);
                 extension.into_iter().for_each(|name| self.require_extension(name));
             }
@@ -82,7 +82,7 @@ impl Writer<'_> {
                 Element::S32 if form.is_signed(operand) => self.ty(Scalar::I32),
                 _ => self.ty(Scalar::U32),
             };
-            let parameters = types::parameters(form, operand).map(|number| self.word(number));
+            let parameters = matrices::parameters(form, operand).map(|number| self.word(number));
             Types::new(&mut self.b, form, operand, parameters)
         });
         *self.matrices.0.entry(kind).or_insert(all)

@@ -1,4 +1,4 @@
-//! The passes that change a function. `program.rs` lists them in the order in which they run.
+//! The passes that change a function. `pipeline.rs` lists them in the order in which they run.
 
 mod close_loops;
 mod extremes;

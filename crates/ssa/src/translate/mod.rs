@@ -15,19 +15,20 @@ use cranelift_entity::SecondaryMap;
 use cuvee_ptx::ir::{self as ptx, Comparison, Operand, Register, Special};
 use cuvee_ptx::{KernelInfo, Type};
 
-use crate::{Block, Builder, Function, Op, Options, SharedLayout, Symbol, Value, Values, Variable, Width};
+use crate::{Block, Builder, Function, Op, SharedLayout, Symbol, Value, Values, Variable, Width};
 
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub module: &'a ptx::Module,
     pub kernel: &'a KernelInfo,
     pub shared: &'a SharedLayout,
-    pub options: Options,
+    /// See [`Function::folds`].
+    pub folds: bool,
 }
 
 /// Returns `None` if it takes more than `room` operations.
 pub fn function(context: Context<'_>, source: &ptx::Function, room: usize) -> Option<Function> {
-    let mut function = Function::new(source.name.clone(), source.line, context.options.optimize);
+    let mut function = Function::new(source.name.clone(), source.line, context.folds);
     (function.frame_align, function.room) = (source.frame_align, room);
     let mut variables = |ty: &Type| {
         let low = function.variables.push(Width::of(*ty));

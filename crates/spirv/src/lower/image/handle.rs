@@ -5,7 +5,7 @@ use cuvee_ptx::{Space, Type};
 use cuvee_ssa::{BoundImage, Builder, Function, ImageFault, Op, TexelAccess, TexelNumber, Trap, Value, Values, Width};
 
 use crate::images::{HEAP_PAIRS, HEAP_SAMPLER_SLOT, SAMPLER_SLOTS, Traits, VIEW_BITS, ViewEntry};
-use crate::lower::Context;
+use crate::context::Context;
 use crate::{Capabilities, Field};
 
 /// What an instruction asks of a handle.

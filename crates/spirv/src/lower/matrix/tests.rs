@@ -10,9 +10,10 @@ use cuvee_ssa::evaluate::{Format, evaluate, primitive};
 use cuvee_ssa::{Arithmetic, End, FlatKernel, Float, Function, Op, Value, verify};
 use rustc_hash::FxHashMap;
 
-use crate::cooperative::types::ROLES;
-use crate::cooperative::{Check, MatrixForm, Probe, layout};
-use crate::{CooperativeMatrix, Kernel, Module, Options, Target, lower};
+use crate::context::Context;
+use crate::cooperative::{Check, Probe, layout};
+use crate::matrices::ROLES;
+use crate::{CooperativeMatrix, Kernel, MatrixForm, Module, Options, Target};
 
 type Lanes = [u64; LANES as usize];
 
@@ -253,7 +254,7 @@ fn run(mnemonic: &str, gpu: &Gpu, cooperates: bool, turns: u64) -> Outcome {
     let FlatKernel { mut function, shared } = FlatKernel::build(&module.ir, kernel, options.passes).unwrap();
     super::lower(
         &mut function,
-        &lower::Context { module: &module, info: &kernel.info, target: &target, options, shared: &shared },
+        &Context { module: &module, info: &kernel.info, target: &target, options, shared: &shared },
     )
     .unwrap();
     verify(&function).unwrap();

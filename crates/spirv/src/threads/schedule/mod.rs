@@ -15,9 +15,9 @@ use cuvee_ssa::{
 
 use super::hazards::{self, is_aligned};
 use super::{Analysis, Layout, Level};
+use crate::context::Context;
 use crate::graph::{instructions, isolate};
 use crate::intrinsic::Intrinsic;
-use crate::lower::Context;
 use crate::report::fault::has_faulted;
 use crate::{Refusal, Target};
 use release::{State, Waits};

@@ -1,10 +1,33 @@
-//! Declares cooperative matrices, for the probe and for the writer.
+//! A device's cooperative matrices: their forms, their layouts, and their types in SPIR-V.
 
-use cuvee_ptx::matrix::{Element, Role};
+use cuvee_ptx::matrix::{Element, Fragment, Role, Shape};
 use rspirv::dr::Builder;
 use rspirv::spirv::{Capability, CooperativeMatrixUse, FPEncoding, Scope, Word};
 
-use super::MatrixForm;
+/// A product that the device offers at subgroup scope, without saturation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MatrixForm {
+    pub shape: Shape,
+    /// Of A, of B, and of both C and the result.
+    pub elements: [Element; 3],
+}
+
+impl MatrixForm {
+    /// Whether A, B or C has signed integers. Sums have a sign unless both factors have none.
+    pub fn is_signed(self, operand: usize) -> bool {
+        self.elements[operand].is_signed_integer() && self.elements[..2] != [Element::U8; 2]
+    }
+}
+
+/// A form whose layout is known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CooperativeMatrix {
+    pub form: MatrixForm,
+    /// A, B and C over a whole warp. Where an invocation carries several threads, its words are dealt out to them in turn.
+    pub(crate) fragments: [Fragment; 3],
+    /// The elements of each in one invocation.
+    pub(crate) lengths: [u32; 3],
+}
 
 pub const ROLES: [Role; 3] = [Role::A, Role::B, Role::Accumulator];
 
