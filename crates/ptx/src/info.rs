@@ -1,7 +1,6 @@
 //! What a kernel takes and uses, with everything that it can reach counted in.
 
 use crate::Type;
-use crate::syntax::{Instruction, LaunchBounds};
 
 /// All that a caller needs in order to route and launch a kernel. It is known for any kernel that parses.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +18,17 @@ pub struct KernelInfo {
     /// Functions and variables that the module declares but does not define, such as `vprintf`. Sorted, and cut short
     /// after 64.
     pub external_symbols: Vec<String>,
+}
+
+/// What a kernel demands of its launches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LaunchBounds {
+    /// The product of `.maxntid`.
+    pub max_threads: Option<u32>,
+    /// `.reqntid`.
+    pub required_block: Option<[u32; 3]>,
+    /// `.reqnctapercluster`.
+    pub required_cluster: Option<[u32; 3]>,
 }
 
 /// One parameter of a kernel, and where its argument lies in the launch's argument bytes.
@@ -66,45 +76,4 @@ bitflags::bitflags! {
 pub fn is_never_written(name: &str, size: u64) -> bool {
     let library_tag = size == 1 && name.contains("_INTERNAL_") && (name.contains("4cuda") || name.contains("6thrust"));
     library_tag || name == "$str" || name.starts_with("$str$")
-}
-
-impl Instruction<'_> {
-    /// Whether it is `tex`, `tld4` or `sust.p`.
-    pub fn converts_texels(&self) -> bool {
-        matches!(self.opcode, "tex" | "tld4") || (self.opcode == "sust" && self.modifiers.contains(&"p"))
-    }
-
-    /// What its opcode, its modifiers and its special registers use.
-    pub(crate) fn features(&self) -> Features {
-        let mut features = match self.opcode {
-            "mapa" | "getctarank" | "clusterlaunchcontrol" => Features::CLUSTERS,
-            "alloca" => Features::UNBOUNDED_STACK,
-            "tex" | "tld4" | "txq" | "suld" | "sust" | "sured" | "suq" => Features::IMAGES,
-            "bar" if self.modifiers.contains(&"warp") => Features::WARP_OPERATIONS,
-            "bar" | "barrier" => Features::BARRIERS,
-            "shfl" | "vote" | "match" | "redux" | "elect" | "activemask" => Features::WARP_OPERATIONS,
-            "atom" | "red" => Features::ATOMICS,
-            "mma" | "wmma" | "wgmma" | "ldmatrix" | "stmatrix" | "movmatrix" | "tcgen05" => Features::MATRICES,
-            _ => Features::empty(),
-        };
-        features.set(Features::CONVERTS_TEXELS, self.converts_texels());
-        let only_moves = matches!(self.opcode, "mov" | "ld" | "ldu" | "st" | "selp");
-        features.set(Features::DOUBLE_PRECISION, !only_moves && self.modifiers.contains(&"f64"));
-        if self.modifiers.iter().any(|modifier| modifier.contains("cluster")) {
-            features |= Features::CLUSTERS;
-        }
-        self.operands.iter().for_each(|operand| operand.names(&mut |name| features |= register_features(name)));
-        features
-    }
-}
-
-/// What reading the special register `name` uses.
-pub(crate) fn register_features(name: &str) -> Features {
-    match name {
-        "%envreg1" | "%envreg2" => Features::COOPERATIVE_LAUNCH,
-        "%nclusterid" | "%is_explicit_cluster" => Features::CLUSTERS,
-        _ if name.starts_with("%cluster") => Features::CLUSTERS,
-        _ if name.starts_with("%reserved_smem_offset") => Features::RESERVED_SHARED,
-        _ => Features::empty(),
-    }
 }

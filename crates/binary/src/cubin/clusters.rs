@@ -1,9 +1,9 @@
-//! Finds the use of clusters in machine code for sm_90 and later, in the encoding that `code` describes.
+//! Finds the use of clusters in machine code for sm_90 and later.
 //!
 //! A block's rank in its cluster is a register of the hardware. The cluster's other special registers are constants
 //! that the driver fills in, at offsets that `nvdisasm` shows for kernels which read nothing else.
 
-use super::code::field;
+use super::instruction::{field, operation};
 
 /// `SR_CgaCtaId` and `SR_CgaSize`.
 const RANK: u64 = 0x88;
@@ -25,10 +25,6 @@ pub(super) fn are_used(instructions: &[[u8; 16]], sm: u32) -> bool {
     // UCGABAR
     let has_barrier = instructions.iter().any(|instruction| operation(instruction) == 0x1c7);
     has_barrier || reads_constant || reads(RANK) && !instructions.iter().any(concerns_shared_memory)
-}
-
-fn operation(instruction: &[u8; 16]) -> u64 {
-    field(instruction, 0, 9)
 }
 
 /// The register that S2R, S2UR or CS2R reads.

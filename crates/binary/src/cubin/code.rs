@@ -1,12 +1,12 @@
 //! Finds the classes of instruction in a kernel's machine code.
 //!
 //! A cubin's tables do not mark textures, recursion, `alloca`, indirect calls or clusters, so the code itself
-//! must be read. From Volta to Blackwell an instruction is 16 bytes. Its low 9 bits are the operation, and the next 3
-//! the form of its operands. The numbers here are those that `nvdisasm` shows for sm_75, 86, 90, 100 and 120.
+//! must be read. The numbers here are those that `nvdisasm` shows for sm_75, 86, 90, 100 and 120.
 
 use std::ops::RangeInclusive;
 
 use super::clusters;
+use super::instruction::{field, operation};
 use crate::TexelUses;
 
 /// The architectures whose encoding is known.
@@ -29,7 +29,7 @@ pub(super) fn scan(code: &[u8], sm: u32) -> Uses {
     let (instructions, _) = code.as_chunks();
     let mut uses = Uses { clusters: sm >= 90 && clusters::are_used(instructions, sm), ..Uses::default() };
     for instruction in instructions {
-        match (field(instruction, 0, 9), field(instruction, 9, 3)) {
+        match (operation(instruction), field(instruction, 9, 3)) {
             // CALL.ABS and CALL.REL
             (0x143, FORM_IMMEDIATE) => uses.far_call = true,
             (0x144, FORM_IMMEDIATE) => {}
@@ -45,11 +45,6 @@ pub(super) fn scan(code: &[u8], sm: u32) -> Uses {
         }
     }
     uses
-}
-
-/// The `width` bits from bit `start` on.
-pub(super) fn field(instruction: &[u8; 16], start: u32, width: u32) -> u64 {
-    (u128::from_le_bytes(*instruction) >> start) as u64 & ((1 << width) - 1)
 }
 
 /// Each operation has two numbers, for the two ways to pass a handle.

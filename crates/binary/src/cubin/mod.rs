@@ -4,6 +4,7 @@ mod attributes;
 mod clusters;
 mod code;
 mod describe;
+mod instruction;
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, SectionHeader64};

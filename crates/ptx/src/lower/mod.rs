@@ -2,6 +2,7 @@
 
 mod body;
 mod decode;
+mod function;
 mod scope;
 
 use rustc_hash::FxHashMap;
@@ -39,7 +40,7 @@ pub fn lower(module: &syntax::Module<'_>) -> std::result::Result<ir::Module, Err
     for (function, errors) in module.functions.iter().zip(&mut unsupported) {
         ids.push(functions.len());
         if function.body.is_some() {
-            functions.push(body::lower(&mut lowering, function, errors)?);
+            functions.push(function::lower(&mut lowering, function, errors)?);
         }
     }
 

@@ -4,6 +4,7 @@
 
 mod escapes;
 mod expression;
+mod features;
 mod initializer;
 mod lexer;
 mod link;
@@ -13,12 +14,13 @@ mod reach;
 
 use std::ops::Range;
 
+pub(crate) use features::register_features;
 pub use initializer::{AddressElement, Initializer, SparseBytes};
 pub use link::link;
 pub use parser::parse;
 pub(crate) use reach::References;
 
-use crate::{Position, SourceMap, Space, Type};
+use crate::{LaunchBounds, Position, SourceMap, Space, Type};
 
 #[derive(Clone, Debug)]
 pub struct Module<'a> {
@@ -97,17 +99,6 @@ pub struct Function<'a> {
 pub struct Signature<'a> {
     pub results: Vec<Variable<'a>>,
     pub parameters: Vec<Variable<'a>>,
-}
-
-/// What a kernel demands of its launches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct LaunchBounds {
-    /// The product of `.maxntid`.
-    pub max_threads: Option<u32>,
-    /// `.reqntid`.
-    pub required_block: Option<[u32; 3]>,
-    /// `.reqnctapercluster`.
-    pub required_cluster: Option<[u32; 3]>,
 }
 
 /// A body is flat: nested scopes appear as balanced `Open` and `Close` statements.

@@ -1,12 +1,12 @@
 //! Directives, declarations and statements.
 
 use super::lexer::{Token, Tokens};
-use super::{Function, Instruction, LaunchBounds, Layout, Module, Operand, Signature, Statement, Variable};
+use super::{Function, Instruction, Layout, Module, Operand, Signature, Statement, Variable};
 use crate::error::Result;
 use crate::limits::{
     MAX_ALIGNMENT, MAX_DIMENSIONS, MAX_PARAMETER_BYTES, MAX_SCOPE_DEPTH, MAX_TEXT_BYTES, MAX_VARIABLE_BYTES,
 };
-use crate::{Error, Position, SourceLocation, SourcePlace, Space, Type};
+use crate::{Error, LaunchBounds, Position, SourceLocation, SourcePlace, Space, Type};
 
 /// Parses a whole module. The text ends at its first NUL, if it has one.
 pub fn parse(text: &str) -> std::result::Result<Module<'_>, Error> {

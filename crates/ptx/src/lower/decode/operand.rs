@@ -57,7 +57,7 @@ fn special(name: &str, member: Option<&str>) -> Option<Operand> {
 /// Whether `name` is one of PTX's special registers that has no meaning in the IR.
 fn is_unsupported_special(name: &str) -> bool {
     let numbered = |prefix| name.strip_prefix(prefix).is_some_and(|rest: &str| rest.starts_with(char::is_numeric));
-    numbered("%pm") || numbered("%envreg") || crate::info::register_features(name) == Features::CLUSTERS
+    numbered("%pm") || numbered("%envreg") || crate::syntax::register_features(name) == Features::CLUSTERS
 }
 
 impl<'m> Decoder<'_, '_, 'm> {
