@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use cuvee_jit::GridWorkspace;
 
-use crate::context::Engine;
 use crate::device::{MAX_BLOCK, MAX_GRID};
+use crate::engine::Engine;
 use crate::error::{Error, Result, require};
 use crate::log;
 use crate::module::Function;
@@ -75,7 +75,7 @@ impl Launch {
         let (arguments, memory, workspace) = (&self.arguments, &engine.memory.map, self.workspace.as_ref());
         let launch =
             cuvee_jit::Launch { grid, block, dynamic_shared_bytes, arguments, memory, workspace, print: &print };
-        let result = engine.checker.launch(engine, &self.function.kernel, &launch);
+        let result = engine.checker.launch(&engine.workers, &self.function.kernel, &launch);
         if printed.into_inner() {
             // SAFETY: stdio locks its streams.
             unsafe { libc::fflush(stdout) };

@@ -2,24 +2,35 @@
 //!
 //! `api` holds the exported C functions, and turns their pointers and handles into the objects of the other modules.
 //! `cuvee_jit` compiles and runs the kernels. A device address is a host address.
+//!
+//! Each module may use only those of the groups after its own.
 
 mod api;
-mod array;
-mod check;
-mod context;
-mod device;
-mod error;
+
+mod attributes;
 mod graph;
-mod handle;
-mod launch;
 mod library;
 mod link;
+
+mod array;
+mod launch;
+
 mod log;
-mod memory;
 mod module;
-mod pool;
-mod settings;
+
+mod context;
+
 mod stream;
+
+mod engine;
+
+mod check;
+mod memory;
+
+mod device;
+mod error;
+mod handle;
+mod settings;
 #[path = "../../../src/unwind.rs"]
 mod unwind;
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use crate::context::Engine;
+use crate::engine::{Engine, Job};
 use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::lock;
@@ -14,9 +14,6 @@ use crate::lock;
 const MAX_QUEUED: u64 = 1 << 16;
 /// The JIT needs 1 MiB. The rest is for the program's host functions.
 const STACK_BYTES: usize = 8 << 20;
-
-/// One step of a stream's work.
-pub type Job = Box<dyn FnOnce(&Engine) + Send>;
 
 #[derive(Default)]
 struct Queue {

@@ -4,8 +4,8 @@ use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering;
 
 use super::{INITIALIZED, Out, Status, call, call_any_time, copy_text, produce, put};
-use crate::device;
 use crate::error::{self, Error, Result, require};
+use crate::{attributes, device};
 
 pub(super) fn check(ordinal: i32) -> Result {
     if ordinal == 0 { Ok(()) } else { Err(Error::InvalidDevice) }
@@ -76,7 +76,7 @@ extern "C" fn cuDeviceTotalMem_v2(bytes: Out<usize>, device: i32) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetAttribute(value: Out<u32>, attribute: u32, device: i32) -> Status {
-    produce(value, || check(device).and_then(|()| device::attribute(attribute)))
+    produce(value, || check(device).and_then(|()| attributes::attribute(attribute)))
 }
 
 #[unsafe(no_mangle)]

@@ -9,7 +9,7 @@ use crate::context::Lane;
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
 use crate::memory::Kind;
-use crate::pool::Pool;
+use crate::memory::pool::Pool;
 use crate::{lock, log};
 
 // The values of `CUmemAllocationType`.

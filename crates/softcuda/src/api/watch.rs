@@ -24,6 +24,6 @@ pub unsafe extern "C" fn cuveeSoftcudaWatch(
         require(!watcher.is_null())?;
         // SAFETY: the caller gives the watcher up if it is taken.
         let take = || unsafe { watcher.read() };
-        context.engine.checker.watch(&context.engine, take, (hang_seconds != 0).then_some(limit))
+        context.engine.checker.watch(&context.engine.memory.map, take, (hang_seconds != 0).then_some(limit))
     })
 }

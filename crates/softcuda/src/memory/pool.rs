@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::Kind;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::lock;
-use crate::memory::Kind;
 
 pub struct Pool {
     pub handle: Handle,

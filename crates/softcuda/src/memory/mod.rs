@@ -1,5 +1,7 @@
 //! A context's allocations and registered host ranges.
 
+pub mod pool;
+
 use std::alloc::Layout;
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
@@ -7,11 +9,11 @@ use std::sync::{Arc, Mutex};
 
 use cuvee_jit::MemoryMap;
 
+use self::pool::{Pool, Share};
 use crate::device::{self, ALLOCATION_ALIGNMENT};
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
 use crate::lock;
-use crate::pool::{Pool, Share};
 
 /// Unusable bytes after each allocation, so that a small overrun is a fault and not a write to the next one.
 const GAP_BYTES: usize = 256;

@@ -1,86 +1,21 @@
 //! Contexts: each has its own memory, streams, worker threads and fault.
 
-use std::cell::{Cell, RefCell};
-use std::mem::ManuallyDrop;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+pub mod current;
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use cuvee_jit::Workers;
-
-use crate::check::Checker;
+use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::lock;
-use crate::memory::Memory;
-use crate::settings::{self, Settings, Verbosity};
-use crate::stream::{Job, Mark, Stream};
+use crate::settings::Settings;
+use crate::stream::{Mark, Stream};
 
 /// How long a context's destruction lets work go on. After that, a kernel that never ends cannot hold up an exit.
 const GRACE: Duration = Duration::from_secs(2);
 const DEFAULT_HEAP_BYTES: usize = 8 << 20;
-
-/// The part of a context that its streams' threads use.
-pub struct Engine {
-    pub memory: Memory,
-    pub workers: Workers,
-    pub settings: Settings,
-    pub quiet: AtomicBool,
-    pub checker: Checker,
-    /// The first fault. As on a GPU, it fails every later call in this context.
-    fault: OnceLock<(Error, String)>,
-    /// Why the last kernel that was refused cannot run.
-    refusal: Mutex<String>,
-}
-
-impl Engine {
-    pub fn health(&self) -> Result {
-        self.fault.get().map_or(Ok(()), |&(error, _)| Err(error))
-    }
-
-    pub fn fault_message(&self) -> &str {
-        self.fault.get().map_or("", |(_, message)| message)
-    }
-
-    pub fn fail(&self, error: Error, message: String) {
-        if self.fault.set((error, message)).is_ok() {
-            self.report(self.fault_message());
-            // Kernels on other streams may be waiting for the one that failed.
-            self.workers.cancel();
-        }
-    }
-
-    pub fn refuse(&self, message: String) {
-        self.report(&message);
-        *lock(&self.refusal) = message;
-    }
-
-    pub fn refusal_message(&self) -> String {
-        lock(&self.refusal).clone()
-    }
-
-    /// Prints an error that the API has no room to explain.
-    pub fn report(&self, message: &str) {
-        if self.prints() {
-            settings::print("error", message);
-        }
-    }
-
-    pub fn prints(&self) -> bool {
-        match self.settings.verbosity {
-            Verbosity::Never => false,
-            Verbosity::UnlessQuiet => !self.quiet.load(Ordering::Relaxed),
-            Verbosity::Always => true,
-        }
-    }
-
-    pub fn run_job(&self, job: Job) {
-        if catch_unwind(AssertUnwindSafe(|| job(self))).is_err() {
-            self.fail(Error::Unknown, "an internal error stopped a stream".into());
-        }
-    }
-}
 
 pub struct Context {
     pub handle: Handle,
@@ -96,21 +31,11 @@ pub struct Context {
 
 impl Context {
     pub fn create(handle: Handle, flags: u32) -> Handle {
-        let settings = Settings::read();
-        let engine = Engine {
-            memory: Memory::default(),
-            workers: Workers::new(settings.threads),
-            checker: Checker::new(&settings),
-            settings,
-            quiet: AtomicBool::new(false),
-            fault: OnceLock::new(),
-            refusal: Mutex::default(),
-        };
         let context = Self {
             handle,
             id: Handle::reserve().0 as u64,
             flags,
-            engine: Arc::new(engine),
+            engine: Arc::new(Engine::new(Settings::read())),
             default_stream: Arc::new(Stream::new(handle, 0)),
             heap_limit: AtomicUsize::new(DEFAULT_HEAP_BYTES),
             streams: Mutex::default(),
@@ -127,8 +52,7 @@ impl Context {
             stream.close();
             stream.mark().wait_until(Some(deadline));
         }
-        let _ = context.engine.fault.set((Error::ContextIsDestroyed, String::new()));
-        context.engine.workers.cancel();
+        context.engine.shut_down();
         streams.iter().for_each(|stream| stream.join());
         Ok(())
     }
@@ -235,40 +159,5 @@ impl Lane {
     pub fn synchronize(&self) -> Result {
         self.pending().iter().for_each(Mark::wait);
         self.context.engine.health()
-    }
-}
-
-/// Each thread's stack of current contexts.
-pub mod current {
-    use super::{Cell, Handle, ManuallyDrop, RefCell};
-
-    // These have no destructors, so they still work in the program's own thread-exit and `atexit` handlers.
-    thread_local! {
-        static TOP: Cell<Handle> = const { Cell::new(Handle::NULL) };
-        static BELOW: ManuallyDrop<RefCell<Vec<Handle>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
-    }
-
-    pub fn get() -> Handle {
-        TOP.get()
-    }
-
-    pub fn replace(context: Handle) {
-        TOP.set(context);
-    }
-
-    pub fn push(context: Handle) {
-        let previous = TOP.replace(context);
-        if previous != Handle::NULL {
-            BELOW.with(|below| below.borrow_mut().push(previous));
-        }
-    }
-
-    pub fn pop() -> Handle {
-        BELOW.with(|below| {
-            let mut below = below.borrow_mut();
-            let next = below.pop().unwrap_or(Handle::NULL);
-            below.shrink_to_fit();
-            TOP.replace(next)
-        })
     }
 }
