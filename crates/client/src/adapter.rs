@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use ash::{ext, vk};
 
 use crate::{Api, Instance, LAYER_NAME};
@@ -63,8 +63,36 @@ impl LayerStatus {
     }
 }
 
+impl Instance {
+    /// Every physical device, in the loader's order.
+    pub fn adapters(&self) -> Result<Vec<Adapter>> {
+        // SAFETY: the instance is alive.
+        let handles = unsafe { self.enumerate_physical_devices() }.context("vkEnumeratePhysicalDevices")?;
+        handles.into_iter().map(|handle| Adapter::new(self, handle)).collect()
+    }
+
+    /// The physical device that `choice` names, by its index or by part of its name. With no choice: one that
+    /// launches kernels if there is any, and a GPU before a CPU.
+    pub fn adapter(&self, choice: Option<&str>) -> Result<Adapter> {
+        let adapters = self.adapters()?;
+        let found = match choice.map(|text| (text.parse::<usize>(), text.to_lowercase())) {
+            Some((Ok(index), _)) if index < adapters.len() => adapters.get(index),
+            Some((_, part)) => adapters.iter().find(|adapter| adapter.name().to_lowercase().contains(&part)),
+            None => adapters.iter().min_by_key(|it| (!it.offers_api(Api::Nv) && !it.offers_api(Api::Nvx), it.is_cpu())),
+        };
+        if let Some(adapter) = found {
+            return Ok(adapter.clone());
+        }
+        let names: Vec<_> = adapters.iter().enumerate().map(|(index, it)| format!("{index}: {}", it.name())).collect();
+        match choice {
+            Some(choice) if !names.is_empty() => bail!("no device matches `{choice}`; there is {}", names.join(", ")),
+            _ => bail!("Vulkan has no device; install a driver, such as Mesa's lavapipe"),
+        }
+    }
+}
+
 impl Adapter {
-    pub(crate) fn new(instance: &Instance, handle: vk::PhysicalDevice) -> Result<Self> {
+    fn new(instance: &Instance, handle: vk::PhysicalDevice) -> Result<Self> {
         // SAFETY: plain queries of a handle that this instance enumerated.
         unsafe {
             Ok(Self {

@@ -1,4 +1,4 @@
-//! Memory, and buffers with device addresses.
+//! Memory, buffers with device addresses, and the commands that fill and copy them.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use ash::vk::{self, BufferUsageFlags as Usage, MemoryPropertyFlags as Flags};
 use bytemuck::Pod;
 
-use crate::{Device, Owned};
+use crate::{Commands, Device, Owned};
 
 /// Where a buffer lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -196,5 +196,26 @@ impl Buffer {
         // SAFETY: the mapping covers the buffer, which is at least as long as `bytes`.
         unsafe { mapped.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
         Ok(contents)
+    }
+}
+
+impl Commands {
+    pub fn fill(&self, buffer: &Buffer, word: u32) {
+        self.fill_range(buffer, 0, vk::WHOLE_SIZE, word);
+    }
+
+    pub fn fill_range(&self, buffer: &Buffer, offset: u64, size: u64, word: u32) {
+        // SAFETY: the buffer is alive and bound.
+        unsafe { self.device().cmd_fill_buffer(self.handle(), buffer.handle(), offset, size, word) }
+    }
+
+    /// Copies as many bytes as the shorter buffer has.
+    pub fn copy(&self, from: &Buffer, to: &Buffer) {
+        self.copy_range(from, to, vk::BufferCopy::default().size(from.size().min(to.size())));
+    }
+
+    pub fn copy_range(&self, from: &Buffer, to: &Buffer, range: vk::BufferCopy) {
+        // SAFETY: both buffers are alive and bound.
+        unsafe { self.device().cmd_copy_buffer(self.handle(), from.handle(), to.handle(), &[range]) }
     }
 }

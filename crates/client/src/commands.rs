@@ -6,7 +6,7 @@ use anyhow::Result;
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
 use bytemuck::Pod;
 
-use crate::{Buffer, Device, Extent, Owned, Pipeline, Queue};
+use crate::{Device, Extent, Owned, Pipeline};
 
 /// A command pool. Like its buffers it stays on one thread, which is how Vulkan's locking rule is kept. To submit
 /// from another thread, send it a `Batch`.
@@ -22,21 +22,14 @@ pub struct Commands {
     seen: std::cell::Cell<usize>,
 }
 
-impl Queue {
-    /// A pool for this queue's family, whose buffers can be reset one by one.
-    pub fn pool(&self) -> Result<Pool> {
-        self.pool_with(vk::CommandPoolCreateFlags::RESET_COMMAND_BUFFER)
-    }
-
-    pub fn pool_with(&self, flags: vk::CommandPoolCreateFlags) -> Result<Pool> {
-        let device = self.device();
-        let info = vk::CommandPoolCreateInfo::default().flags(flags).queue_family_index(self.family());
-        // SAFETY: the device has a queue of this family.
-        Ok(Pool(Rc::new(device.own("vkCreateCommandPool", || unsafe { device.create_command_pool(&info, None) })?)))
-    }
-}
-
 impl Pool {
+    /// `family` is that of one of the device's queues.
+    pub(crate) fn new(device: &Device, family: u32, flags: vk::CommandPoolCreateFlags) -> Result<Self> {
+        let info = vk::CommandPoolCreateInfo::default().flags(flags).queue_family_index(family);
+        // SAFETY: the device has a queue of this family.
+        Ok(Self(Rc::new(device.own("vkCreateCommandPool", || unsafe { device.create_command_pool(&info, None) })?)))
+    }
+
     pub fn handle(&self) -> vk::CommandPool {
         **self.0
     }
@@ -142,25 +135,6 @@ impl Commands {
         let flags = vk::DependencyFlags::empty();
         // SAFETY: the barrier names no object.
         unsafe { self.device().cmd_pipeline_barrier(self.handle, before.0, after.0, flags, &barrier, &[], &[]) }
-    }
-
-    pub fn fill(&self, buffer: &Buffer, word: u32) {
-        self.fill_range(buffer, 0, vk::WHOLE_SIZE, word);
-    }
-
-    pub fn fill_range(&self, buffer: &Buffer, offset: u64, size: u64, word: u32) {
-        // SAFETY: the buffer is alive and bound.
-        unsafe { self.device().cmd_fill_buffer(self.handle, buffer.handle(), offset, size, word) }
-    }
-
-    /// Copies as many bytes as the shorter buffer has.
-    pub fn copy(&self, from: &Buffer, to: &Buffer) {
-        self.copy_range(from, to, vk::BufferCopy::default().size(from.size().min(to.size())));
-    }
-
-    pub fn copy_range(&self, from: &Buffer, to: &Buffer, range: vk::BufferCopy) {
-        // SAFETY: both buffers are alive and bound.
-        unsafe { self.device().cmd_copy_buffer(self.handle, from.handle(), to.handle(), &[range]) }
     }
 
     pub fn bind(&self, pipeline: &Pipeline) {

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use ash::vk;
 use parking_lot::Mutex;
 
-use crate::kernel::Launcher;
-use crate::{Adapter, Api, Commands, Queue};
+use crate::launch::Launcher;
+use crate::{Adapter, Api};
 
 /// What to ask of a new device.
 ///
@@ -151,34 +151,6 @@ impl Device {
         self.0.launcher.as_ref().map(Launcher::api)
     }
 
-    /// The first queue.
-    pub fn queue(&self) -> Queue {
-        Queue::new(self, 0)
-    }
-
-    pub fn queues(&self) -> Vec<Queue> {
-        (0..self.0.queues.len()).map(|index| Queue::new(self, index)).collect()
-    }
-
-    /// A primary command buffer for the first queue, in a pool of its own, not yet begun.
-    pub fn commands(&self) -> Result<Commands> {
-        self.queue().pool()?.primary()
-    }
-
-    /// Records a reusable command buffer for the first queue. See `Commands::record`.
-    pub fn record(&self, record: impl FnOnce(&Commands)) -> Result<Commands> {
-        let commands = self.commands()?;
-        commands.record(vk::CommandBufferUsageFlags::empty(), record)?;
-        Ok(commands)
-    }
-
-    /// Records commands, runs them on the first queue and waits.
-    pub fn run(&self, record: impl FnOnce(&Commands)) -> Result<()> {
-        let commands = self.commands()?;
-        commands.record(vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT, record)?;
-        self.queue().execute(&commands)
-    }
-
     pub fn wait_idle(&self) -> Result<()> {
         let _queues: Vec<_> = self.0.queues.iter().map(|queue| queue.handle.lock()).collect();
         // SAFETY: every queue is locked, as the call requires.
@@ -196,8 +168,8 @@ impl Device {
         self.0.launcher.as_ref().context("the device was opened without a kernel-launch extension")
     }
 
-    pub(crate) fn queue_slot(&self, index: usize) -> &QueueSlot {
-        &self.0.queues[index]
+    pub(crate) fn queue_slots(&self) -> &[QueueSlot] {
+        &self.0.queues
     }
 }
 

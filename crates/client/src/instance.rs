@@ -4,10 +4,10 @@ use std::ffi::{CStr, CString};
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use ash::{ext, vk};
 
-use crate::{Adapter, Api, Messages};
+use crate::Messages;
 
 /// The name of Cuvee's layer.
 pub const LAYER_NAME: &CStr = c"VK_LAYER_CUVEE_cuda";
@@ -134,32 +134,6 @@ impl Instance {
 
     pub fn messages(&self) -> &Messages {
         &self.0.messages
-    }
-
-    /// Every physical device, in the loader's order.
-    pub fn adapters(&self) -> Result<Vec<Adapter>> {
-        // SAFETY: the instance is alive.
-        let handles = unsafe { self.enumerate_physical_devices() }.context("vkEnumeratePhysicalDevices")?;
-        handles.into_iter().map(|handle| Adapter::new(self, handle)).collect()
-    }
-
-    /// The physical device that `choice` names, by its index or by part of its name. With no choice: one that
-    /// launches kernels if there is any, and a GPU before a CPU.
-    pub fn adapter(&self, choice: Option<&str>) -> Result<Adapter> {
-        let adapters = self.adapters()?;
-        let found = match choice.map(|text| (text.parse::<usize>(), text.to_lowercase())) {
-            Some((Ok(index), _)) if index < adapters.len() => adapters.get(index),
-            Some((_, part)) => adapters.iter().find(|adapter| adapter.name().to_lowercase().contains(&part)),
-            None => adapters.iter().min_by_key(|it| (!it.offers_api(Api::Nv) && !it.offers_api(Api::Nvx), it.is_cpu())),
-        };
-        if let Some(adapter) = found {
-            return Ok(adapter.clone());
-        }
-        let names: Vec<_> = adapters.iter().enumerate().map(|(index, it)| format!("{index}: {}", it.name())).collect();
-        match choice {
-            Some(choice) if !names.is_empty() => bail!("no device matches `{choice}`; there is {}", names.join(", ")),
-            _ => bail!("Vulkan has no device; install a driver, such as Mesa's lavapipe"),
-        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ash::vk;
 
-use crate::{Commands, Device, Fence, Semaphore};
+use crate::{Commands, Device, Fence, Pool, Semaphore};
 
 /// One of a device's queues. Threads may share it.
 #[derive(Clone)]
@@ -103,22 +103,57 @@ impl Batch2 {
     }
 }
 
-impl Queue {
-    pub(crate) fn new(device: &Device, index: usize) -> Self {
-        Self { device: device.clone(), index }
+impl Device {
+    /// The first queue.
+    pub fn queue(&self) -> Queue {
+        Queue { device: self.clone(), index: 0 }
     }
 
+    pub fn queues(&self) -> Vec<Queue> {
+        (0..self.queue_slots().len()).map(|index| Queue { device: self.clone(), index }).collect()
+    }
+
+    /// A primary command buffer for the first queue, in a pool of its own, not yet begun.
+    pub fn commands(&self) -> Result<Commands> {
+        self.queue().pool()?.primary()
+    }
+
+    /// Records a reusable command buffer for the first queue. See `Commands::record`.
+    pub fn record(&self, record: impl FnOnce(&Commands)) -> Result<Commands> {
+        let commands = self.commands()?;
+        commands.record(vk::CommandBufferUsageFlags::empty(), record)?;
+        Ok(commands)
+    }
+
+    /// Records commands, runs them on the first queue and waits.
+    pub fn run(&self, record: impl FnOnce(&Commands)) -> Result<()> {
+        let commands = self.commands()?;
+        commands.record(vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT, record)?;
+        self.queue().execute(&commands)
+    }
+}
+
+impl Queue {
     pub fn device(&self) -> &Device {
         &self.device
     }
 
     pub fn family(&self) -> u32 {
-        self.device.queue_slot(self.index).family
+        self.device.queue_slots()[self.index].family
+    }
+
+    /// A pool for this queue's family, whose buffers can be reset one by one.
+    pub fn pool(&self) -> Result<Pool> {
+        self.pool_with(vk::CommandPoolCreateFlags::RESET_COMMAND_BUFFER)
+    }
+
+    pub fn pool_with(&self, flags: vk::CommandPoolCreateFlags) -> Result<Pool> {
+        Pool::new(&self.device, self.family(), flags)
     }
 
     /// Makes a Vulkan call with the queue locked. See `Device::call`.
     pub fn call<T>(&self, name: &str, call: impl FnOnce(vk::Queue) -> Result<T, vk::Result>) -> Result<T> {
-        let handle = self.device.queue_slot(self.index).handle.lock();
+        let handle = self.device.queue_slots()[self.index].handle.lock();
         self.device.call(name, || call(*handle))
     }
 

@@ -1,7 +1,8 @@
 //! Judging answers: against another driver's where PTX is exact, and against the manual's bounds where it is not.
 
+use crate::cases::Case;
 use crate::float::{self, Format};
-use crate::form::{Answers, Approximation, Case, Form, Rule};
+use crate::form::{Answers, Approximation, Form, Rule};
 use crate::product;
 
 /// How one form's answers compare.

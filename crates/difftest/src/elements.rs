@@ -3,9 +3,9 @@
 
 use cuvee_ptx::matrix::Element;
 
+use crate::cases::BLOCK_THREADS;
 use crate::float::{Format, mask};
-use crate::form::BLOCK_THREADS;
-use crate::operands::Random;
+use crate::random::Random;
 
 /// The bits of a `tf32` that a product ignores.
 const TF32_IGNORED: u64 = (1 << 13) - 1;

@@ -4,19 +4,14 @@ use std::fmt::Write;
 
 use cuvee_ptx::matrix::Product;
 
+use crate::cases::{BLOCK_THREADS, CASES, Case, MAX_INPUTS};
 use crate::driver::{Context, Driver, Shape};
 use crate::float::{self, Type};
 use crate::operands::{self, Domain};
 
-/// The sets of operands that each form is tried on.
-pub const CASES: usize = 1024;
-pub(crate) const MAX_INPUTS: usize = 4;
-pub(crate) const BLOCK_THREADS: usize = 256;
-
 const INPUTS: [&str; MAX_INPUTS] = ["a", "b", "c", "e"];
 const OUTPUTS: [&str; 2] = ["d", "q"];
 
-pub(crate) type Case = [u64; MAX_INPUTS];
 /// The values of `d` and `q` in each case.
 pub type Answers = Vec<[u64; 2]>;
 

@@ -6,6 +6,7 @@
 //! Every kernel is valid and ends, and takes no address, member mask or barrier count from its operands, so it is safe
 //! on a shared GPU.
 
+mod cases;
 mod compare;
 pub mod driver;
 mod elements;
@@ -14,9 +15,11 @@ mod form;
 mod forms;
 mod operands;
 mod product;
+mod random;
 pub mod recording;
 pub mod shader;
 
+pub use cases::CASES;
 pub use compare::Verdict;
-pub use form::{Answers, CASES, Form, Runner};
+pub use form::{Answers, Form, Runner};
 pub use forms::all as forms;

@@ -1,8 +1,9 @@
 //! Each form's operands. Recorded answers depend on every step here, so a change calls for a new recording.
 
+use crate::cases::{CASES, MAX_INPUTS};
 use crate::elements::Elements;
 use crate::float::{self, Format, Type, mask};
-use crate::form::{CASES, MAX_INPUTS};
+use crate::random::Random;
 
 /// The first cases pair each edge value of the first operand with each of the second.
 const EDGES: usize = 24;
@@ -30,31 +31,6 @@ impl Domain {
             Self::Below(_) | Self::Count => "u32",
             Self::Bits | Self::Elements(_) => "b64",
         }
-    }
-}
-
-/// SplitMix64. It is written out, so that no update of a library can change the operands.
-pub struct Random(u64);
-
-impl Random {
-    pub fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
-    }
-
-    pub fn below(&mut self, limit: u64) -> u64 {
-        self.next() % limit
-    }
-
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len() as u64) as usize]
-    }
-
-    /// `value`, moved by up to two.
-    fn nudge(&mut self, value: u64) -> u64 {
-        value.wrapping_add(self.below(5)).wrapping_sub(2)
     }
 }
 

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use cuvee_ptx::matrix::{Cell, Element, Fragment, LANES, Product};
 use itertools::iproduct;
 
+use crate::cases::{BLOCK_THREADS, Case};
 use crate::elements;
 use crate::float::mask;
-use crate::form::{BLOCK_THREADS, Case};
 
 const WARP: usize = LANES as usize;
 /// The 32-bit registers that fit in a case's answer.

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::form::{Answers, CASES, Form, register_bits};
+use crate::cases::CASES;
+use crate::form::{Answers, Form, register_bits};
 
 /// Starts each form's record. So recordings can be joined with `cat`, and told from a library.
 pub const MAGIC: &[u8] = b"form ";

@@ -3,8 +3,9 @@
 use std::f64::consts::PI;
 
 use super::FTZ;
+use crate::cases::Case;
 use crate::float::Type;
-use crate::form::{Approximation, Case, Form, Rule};
+use crate::form::{Approximation, Form, Rule};
 
 type Function = fn(f64, f64) -> f64;
 

@@ -7,9 +7,10 @@
 use cuvee_ptx::matrix::{Arithmetic, Direction, Element, Fragment, Instruction, Product, TileTransfer};
 use itertools::iproduct;
 
+use crate::cases::BLOCK_THREADS;
 use crate::elements::Elements;
 use crate::float::Type;
-use crate::form::{BLOCK_THREADS, Form, Rule};
+use crate::form::{Form, Rule};
 use crate::operands::Domain;
 
 /// The bytes of a block's operands.

@@ -2,8 +2,9 @@
 
 use itertools::iproduct;
 
+use crate::cases::BLOCK_THREADS;
 use crate::float::{Type, bits};
-use crate::form::{BLOCK_THREADS, Form};
+use crate::form::Form;
 use crate::operands::Domain::Below;
 
 /// A state space, and the qualifier that reaches it. With none, the address is generic.

@@ -3,8 +3,8 @@
 use cuvee_client::{Adapter, vk};
 
 use crate::Form;
+use crate::cases::Case;
 use crate::float::{Format, Type};
-use crate::form::Case;
 use crate::operands::Domain;
 
 /// A part of the forms' names, the cause, and words that the refusal must have.

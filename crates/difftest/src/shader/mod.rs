@@ -10,10 +10,10 @@ use cuvee_client::{Adapter, Api, Device, DeviceOptions, Place, Route, Shape, arg
 
 pub use self::exceptions::refusal;
 use self::exceptions::{Exceptions, Miss};
+use crate::cases::{BLOCK_THREADS, CASES};
 use crate::driver::Driver;
-use crate::form::BLOCK_THREADS;
 use crate::recording::Digests;
-use crate::{Answers, CASES, Form, Runner};
+use crate::{Answers, Form, Runner};
 
 /// The kernel of [`misrounded`].
 pub const NEAREST: &str = include_str!("nearest.ptx");

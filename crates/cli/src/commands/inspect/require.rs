@@ -1,12 +1,13 @@
 //! `--require`: fails unless a route can run every kernel, so that a build can be stopped there.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::thread;
 
 use clap::ValueEnum;
 use cuvee_binary::ModuleFacts;
 use cuvee_ptx::ir;
-
-use super::shaders::on_large_stack;
+use cuvee_spirv::STACK_BYTES;
 
 /// The most shared memory that softcuda gives a block, and `maxComputeSharedMemorySize` on NVIDIA's drivers.
 const SOFT_SHARED_BYTES: u64 = 227 << 10;
@@ -77,4 +78,14 @@ pub fn complaint(route: Route, findings: Findings, facts: &ModuleFacts, cooperat
         kernels.iter().filter_map(|(name, why)| Some(format!("\n  {name}: {}", why.as_ref()?))).collect();
     let (count, all) = (refused.len(), kernels.len());
     (count > 0).then(|| format!("the {route} route cannot run {count} of its {all} kernels:{}", refused.concat()))
+}
+
+/// A defect of the translator is one kernel's refusal, as it is in the layer.
+pub fn on_large_stack<T: Send, E: Display + Send>(
+    work: impl FnOnce() -> Result<T, E> + Send,
+) -> anyhow::Result<Result<T, String>> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)?;
+        Ok(thread.join().map_or(Err("internal error".into()), |outcome| outcome.map_err(|why| why.to_string())))
+    })
 }

@@ -1,16 +1,15 @@
 //! Whether a module's kernels translate to shaders, for a typical GPU, and their SPIR-V.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::Display;
+use std::fs;
 use std::path::PathBuf;
-use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use cuvee_binary::Image;
 use cuvee_ptx::KernelInfo;
-use cuvee_spirv::{Kernel, Module, Options, Refusal, STACK_BYTES, Target};
+use cuvee_spirv::{Kernel, Module, Options, Refusal, Target};
 
-use super::require::Findings;
+use super::require::{Findings, on_large_stack};
 
 /// The capability that the shader route reports, by which it picks a fatbin's PTX.
 const SHADER_SM: u32 = 89;
@@ -99,16 +98,6 @@ fn usual_block(info: &KernelInfo) -> [u32; 3] {
 fn shader(module: &Module, info: &KernelInfo, block: [u32; 3], shared: Option<u32>) -> Result<Vec<u32>, Refusal> {
     let kernel = Kernel::new(module, &info.name, &Target::typical(), Options::default())?;
     shared.map_or(Ok(Vec::new()), |shared| Ok(kernel.shader(kernel.shape(block, shared))?.words))
-}
-
-/// A defect of the translator is one kernel's refusal, as it is in the layer.
-pub fn on_large_stack<T: Send, E: Display + Send>(
-    work: impl FnOnce() -> Result<T, E> + Send,
-) -> Result<Result<T, String>> {
-    thread::scope(|scope| {
-        let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work)?;
-        Ok(thread.join().map_or(Err("internal error".into()), |outcome| outcome.map_err(|why| why.to_string())))
-    })
 }
 
 /// A name that is long, or not plain, is cut and gets the kernel's index, after a `-` that no plain name has.
