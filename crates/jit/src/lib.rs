@@ -27,6 +27,7 @@ mod variables;
 mod workspace;
 
 mod image;
+
 mod memory;
 
 mod arena;

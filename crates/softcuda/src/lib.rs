@@ -27,9 +27,10 @@ mod engine;
 mod check;
 mod memory;
 
+mod handle;
+
 mod device;
 mod error;
-mod handle;
 mod settings;
 #[path = "../../../src/unwind.rs"]
 mod unwind;
