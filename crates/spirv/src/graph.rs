@@ -5,10 +5,6 @@ use cuvee_ptx::ir::Comparison;
 use cuvee_ssa::analysis::reachable_blocks;
 use cuvee_ssa::{Block, Builder, Edge, End, Function, InstData, Value};
 
-pub fn instructions(function: &Function) -> impl Iterator<Item = &InstData> {
-    reachable_blocks(function).into_iter().flat_map(|block| function.insts_of(block))
-}
-
 /// The values that are used in another block than their own.
 pub fn values_used_elsewhere(function: &Function) -> EntitySet<Value> {
     let (mut homes, mut values) = (SecondaryMap::<Value, Option<Block>>::new(), EntitySet::new());

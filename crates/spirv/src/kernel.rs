@@ -1,5 +1,6 @@
 //! A kernel that is known to translate, and its shader for each shape of block.
 
+use cuvee_ssa::analysis::reachable_insts;
 use cuvee_ssa::{FlatKernel, Function, Op, passes};
 
 use crate::context::Context;
@@ -85,7 +86,7 @@ impl Kernel {
         let mut interface = lower::place_arguments(&mut function, target);
         interface.own_scratch_bytes = own_slots.map(Slots::buffer_bytes);
         interface.needs_subgroups = layout.has_warps;
-        interface.uses_images = graph::instructions(&function).any(|inst| inst.op == Op::ImageTableLength);
+        interface.uses_images = reachable_insts(&function).any(|inst| inst.op == Op::ImageTableLength);
         passes::close_loops(&mut function);
         self.check("lay_out", &function)?;
 
@@ -107,7 +108,7 @@ impl Kernel {
             threads::lay_out(function, block, shared_bytes, target)
         };
         let lacks_atomics = !target.has(Capabilities::SHARED_INT64_ATOMICS | Capabilities::EXPLICIT_SHARED_LAYOUT)
-            && graph::instructions(&function).any(lower::is_wide_and_shared);
+            && reachable_insts(&function).any(lower::is_wide_and_shared);
         if shared_bytes <= target.shared_bytes && !lacks_atomics && own_slots.is_none() {
             let invocation = lay_out(function.clone(), shared_bytes)?;
             if invocation.shared_bytes <= target.shared_bytes {

@@ -2,11 +2,12 @@
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
 
-use cuvee_ptx::ir::Comparison;
+use cuvee_ptx::ir::{Comparison, Special};
 
 use crate::analysis::reachable_blocks;
 use crate::{
-    Binary, Block, Edge, End, Float, Function, InstData, Op, Precision, Replacements, Trap, Unary, Value, Values, Width,
+    Binary, Block, Edge, End, Float, Function, InstData, Op, Precision, Replacements, Trap, Unary, Value, Values,
+    Variable, Width,
 };
 
 /// A value, or a number that takes the width of the value beside it.
@@ -95,11 +96,34 @@ impl<'f> Builder<'f> {
         function.insts[inst].results.clone()
     }
 
+    /// Adds an instruction whose results have the widths of those of `model`.
+    pub fn emit_like(&self, model: &InstData, op: Op, arguments: &[Value]) -> Values {
+        self.emit(op, arguments, &model.results.iter().map(|&result| self.width(result)).collect::<Vec<_>>())
+    }
+
     /// Adds an instruction with one result, or finds something simpler that is equal to it.
     pub fn value(&self, op: Op, arguments: &[Value], width: Width) -> Value {
         let folds = self.function().folds;
         let folded = if folds { self.fold(op, arguments, width) } else { None };
         folded.unwrap_or_else(|| self.emit(op, arguments, &[width])[0])
+    }
+
+    pub fn add_variable(&self, width: Width) -> Variable {
+        self.function_mut().variables.push(width)
+    }
+
+    pub fn get(&self, variable: Variable) -> Value {
+        let width = self.function().variables[variable];
+        self.emit(Op::Get(variable), &[], &[width])[0]
+    }
+
+    pub fn set(&self, variable: Variable, value: Value) {
+        self.emit(Op::Set(variable), &[value], &[]);
+    }
+
+    /// A special register of 32 bits.
+    pub fn special(&self, special: Special) -> Value {
+        self.value(Op::Special(special), &[], Width::B32)
     }
 
     pub fn unary(&self, op: Unary, value: Value, width: Width) -> Value {
@@ -126,8 +150,25 @@ impl<'f> Builder<'f> {
         self.sub(self.constant(self.width(value), 0), value)
     }
 
+    /// A maximum or a minimum, where an instruction decides which. The next four are for fixed choices.
     pub fn extreme(&self, largest: bool, signed: bool, a: Value, b: impl Into<Term>) -> Value {
         self.binary(if largest { Binary::Max { signed } } else { Binary::Min { signed } }, a, b)
+    }
+
+    pub fn umin(&self, a: Value, b: impl Into<Term>) -> Value {
+        self.binary(Binary::Min { signed: false }, a, b)
+    }
+
+    pub fn umax(&self, a: Value, b: impl Into<Term>) -> Value {
+        self.binary(Binary::Max { signed: false }, a, b)
+    }
+
+    pub fn smin(&self, a: Value, b: impl Into<Term>) -> Value {
+        self.binary(Binary::Min { signed: true }, a, b)
+    }
+
+    pub fn smax(&self, a: Value, b: impl Into<Term>) -> Value {
+        self.binary(Binary::Max { signed: true }, a, b)
     }
 
     /// Takes the bits of `set` where `mask` has ones, and those of `clear` elsewhere.

@@ -58,7 +58,7 @@ impl Companions {
 
     /// The taint of any of the values that has one.
     pub fn taint(&self, b: &Builder<'_>, values: &[Value]) -> Value {
-        let either = |one, other| if one == other { one } else { b.extreme(true, false, one, other) };
+        let either = |one, other| if one == other { one } else { b.umax(one, other) };
         values.iter().filter_map(|&value| self.taints[value]).reduce(either).unwrap_or_else(|| b.word(0))
     }
 
@@ -66,11 +66,7 @@ impl Companions {
     /// padding, or bit fields that are set later.
     pub fn taint_of_parts(&self, b: &Builder<'_>, parts: &[Value]) -> Value {
         let taints: Option<Vec<_>> = parts.iter().map(|&part| self.taints[part]).collect();
-        taints
-            .into_iter()
-            .flatten()
-            .reduce(|one, other| b.extreme(false, false, one, other))
-            .unwrap_or_else(|| b.word(0))
+        taints.into_iter().flatten().reduce(|one, other| b.umin(one, other)).unwrap_or_else(|| b.word(0))
     }
 
     pub fn set_taints(&mut self, values: &[Value], taints: &[Value]) {
@@ -101,9 +97,7 @@ impl Companions {
             })
         };
         match (inst.op, &inst.arguments[..]) {
-            (Op::Select, &[condition, yes, no]) => {
-                b.extreme(true, false, b.select(condition, taint(yes), taint(no)), taint(condition))
-            }
+            (Op::Select, &[condition, yes, no]) => b.umax(b.select(condition, taint(yes), taint(no)), taint(condition)),
             // Compilers evaluate both sides of `i < n && tile[i] > 0`. A defined side that decides makes it defined.
             (Op::Binary(op @ (Binary::And | Binary::Or)), &[one, other]) if b.width(one) == Width::Pred => {
                 let decides = |side| {

@@ -225,7 +225,7 @@ impl Inserter<'_> {
             let is_store = mode == Mode::Write;
             let data =
                 if is_store { self.companions.taint_of_parts(b, operands) } else { self.companions.taint(b, operands) };
-            used = b.extreme(true, false, used, data);
+            used = b.umax(used, data);
         }
         let mut arguments = vec![address, used, self.companions.origin(b, address)];
         if space != Space::Global && mode == Mode::Write {

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::isa::TargetFrontendConfig;
 use cranelift_frontend::FunctionBuilder;
 use cuvee_ssa::Op;
-use cuvee_ssa::analysis::{Lockstep, floats, reachable_blocks};
+use cuvee_ssa::analysis::{Lockstep, floats, reachable_insts};
 
 use super::{Emitter, Unit, vector};
 use crate::lanes::{LANES, WARP_SIZE};
@@ -31,7 +31,7 @@ pub fn build<'a>(
     builder.switch_to_block(each_thread);
 
     let function = &region.function;
-    let insts = reachable_blocks(function).into_iter().flat_map(|block| function.insts_of(block));
+    let insts = reachable_insts(function);
     let mut emitter = Emitter {
         builder,
         unit,

@@ -2,7 +2,7 @@
 
 use cuvee_ptx::graph::Components;
 use cuvee_ptx::ir::FunctionId;
-use cuvee_ssa::analysis::reachable_blocks;
+use cuvee_ssa::analysis::reachable_insts;
 use cuvee_ssa::{Op, Program};
 
 use super::waits::may_poll;
@@ -37,7 +37,7 @@ impl CallGraph {
         for (caller, function) in program.functions.values().enumerate() {
             let own = &mut traits[caller];
             (own.frame_bytes, own.depth) = (function.frame_bytes.into(), 1);
-            for inst in reachable_blocks(function).into_iter().flat_map(|block| function.insts_of(block)) {
+            for inst in reachable_insts(function) {
                 own.polls |= may_poll(&inst.op);
                 match inst.op {
                     Op::Call(callee) => callees[caller].push(node(&ids, callee)),

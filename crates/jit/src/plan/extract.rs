@@ -151,7 +151,7 @@ impl<'e, 'f> Extractor<'e, 'f> {
     fn value(&mut self, value: Value) -> Value {
         let (b, width) = (self.b, self.source.width(value));
         if let Some(&variable) = self.variables.get(&value) {
-            return b.emit(Op::Get(variable), &[], &[width])[0];
+            return b.get(variable);
         }
         if let Some(known) = self.source.as_constant(value).map(|bits| b.constant(width, bits)) {
             return known;
@@ -176,7 +176,7 @@ impl<'e, 'f> Extractor<'e, 'f> {
 
     fn define(&mut self, value: Value, copy: Value) {
         match self.variables.get(&value) {
-            Some(&variable) => _ = self.b.emit(Op::Set(variable), &[copy], &[]),
+            Some(&variable) => self.b.set(variable, copy),
             None => _ = self.values.insert(value, copy),
         }
     }
@@ -201,7 +201,7 @@ impl<'e, 'f> Extractor<'e, 'f> {
                 None if is_redefined => self.input(self.own.cells.of(value), value),
                 None => continue,
             };
-            self.variables.extend(is_redefined.then(|| (value, b.function_mut().variables.push(source.width(value)))));
+            self.variables.extend(is_redefined.then(|| (value, b.add_variable(source.width(value)))));
             self.defined.insert(value);
             self.define(value, initial);
         }

@@ -7,7 +7,7 @@
 use cranelift_entity::EntitySet;
 use cuvee_ptx::ir::Comparison;
 use cuvee_ssa::analysis::{Dominators, Loops};
-use cuvee_ssa::{Block, Builder, End, Function, Inst, InstData, Op, Value, Variable, Width, passes};
+use cuvee_ssa::{Block, Builder, End, Function, Inst, InstData, Op, Value, Width, passes};
 
 use super::waits::deciding_values;
 
@@ -38,18 +38,18 @@ pub fn watch_atomics(function: &mut Function) -> Retries {
         let b = &Builder::new(function, block);
         let [turn, rest] = [(); 2].map(|()| b.add_block());
         b.line.set(atomic.line);
-        b.end(End::Branch(b.compare(get(b, tries), Comparison::Lt, TRIES), [rest.into(), turn.into()]));
+        b.end(End::Branch(b.compare(b.get(tries), Comparison::Lt, TRIES), [rest.into(), turn.into()]));
 
         b.block.set(turn);
-        b.emit(Op::Set(tries), &[b.word(0)], &[]);
+        b.set(tries, b.word(0));
         b.end(End::Jump(rest.into()));
 
         b.block.set(rest);
         b.function_mut().blocks[rest].insts.push(later[0]);
         let answer = digest(b, &atomic);
-        let is_same = b.compare(answer, Comparison::Eq, get(b, last_answer));
-        b.emit(Op::Set(tries), &[b.select(is_same, TRIES, b.add(get(b, tries), 1))], &[]);
-        b.emit(Op::Set(last_answer), &[answer], &[]);
+        let is_same = b.compare(answer, Comparison::Eq, b.get(last_answer));
+        b.set(tries, b.select(is_same, TRIES, b.add(b.get(tries), 1)));
+        b.set(last_answer, answer);
         b.function_mut().blocks[rest].insts.extend(&later[1..]);
         b.end(end);
         retries.watched.insert(later[0]);
@@ -58,10 +58,6 @@ pub fn watch_atomics(function: &mut Function) -> Retries {
     passes::promote_variables(function);
     passes::close_loops(function);
     retries
-}
-
-fn get(b: &Builder<'_>, variable: Variable) -> Value {
-    b.emit(Op::Get(variable), &[], &[Width::B32])[0]
 }
 
 /// A word that stands for an atomic's address, operands and results. If two are equal by chance, that costs one turn.

@@ -5,10 +5,10 @@
 
 use cuvee_ptx::Space;
 use cuvee_ptx::ir::{Access, Comparison};
+use cuvee_ssa::analysis::reachable_insts;
 use cuvee_ssa::{Builder, Function, InstData, Op, Symbol, Value, Values, Width, function_address, rewrite};
 
 use super::Context;
-use crate::graph::instructions;
 use crate::{Field, Refusal};
 
 /// No device has addresses with these upper halves.
@@ -41,7 +41,7 @@ fn from_generic(b: &Builder<'_>, space: Space, address: Value) -> Value {
 
 pub fn lower_addresses(function: &mut Function, context: &Context<'_>) -> Result<(), Refusal> {
     // An address can lie in a window only if the kernel makes one that does.
-    let is_made = |space: &Space| instructions(function).any(|inst| inst.op == Op::ToGeneric(*space));
+    let is_made = |space: &Space| reachable_insts(function).any(|inst| inst.op == Op::ToGeneric(*space));
     let windows: Vec<_> = WINDOWS.into_iter().map(|window| window.0).filter(is_made).collect();
     let variables = &context.module.variables;
     let is_space = |b: &Builder<'_>, space, address| match (tag(space), space) {
@@ -101,5 +101,5 @@ pub fn redirected(b: &Builder<'_>, inst: &InstData, address: Value, change: impl
         *access = change(*access);
     }
     arguments[0] = address;
-    b.emit(op, &arguments, &inst.results.iter().map(|&result| b.width(result)).collect::<Vec<_>>())
+    b.emit_like(inst, op, &arguments)
 }

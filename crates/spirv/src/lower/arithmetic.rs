@@ -2,7 +2,7 @@
 
 use cuvee_ptx::Type::{F32, F64};
 use cuvee_ptx::ir::FloatOp;
-use cuvee_ssa::analysis::reachable_blocks;
+use cuvee_ssa::analysis::reachable_insts;
 use cuvee_ssa::expand::{self, Accuracy, Gpu};
 use cuvee_ssa::{Arithmetic, Function, InstData, Op, Unary, Width};
 
@@ -26,16 +26,12 @@ pub fn expand_arithmetic(function: &mut Function, context: &Context<'_>) -> Resu
         dot_products: target.has(Capabilities::DOT_PRODUCTS),
     };
     expand::for_gpu(function, gpu);
-    match insts(function).find(|inst| uses_doubles(function, inst)) {
+    match reachable_insts(function).find(|inst| uses_doubles(function, inst)) {
         Some(inst) if !target.has(Capabilities::FLOAT64) => {
             Err(Refusal::DeviceLacks { line: inst.line, what: "double precision".to_owned(), feature: "shaderFloat64" })
         }
         _ => Ok(()),
     }
-}
-
-fn insts(function: &Function) -> impl Iterator<Item = &InstData> {
-    reachable_blocks(function).into_iter().flat_map(|block| function.insts_of(block))
 }
 
 fn uses_doubles(function: &Function, inst: &InstData) -> bool {
@@ -70,7 +66,7 @@ impl Target {
     /// A shader has one mode for subnormals. If all of a kernel is `.ftz`, as with `--use_fast_math`, then letting the
     /// device flush saves doing so by hand after every instruction.
     pub(crate) fn for_kernel(&self, function: &Function) -> Self {
-        let modes: Vec<_> = insts(function).filter_map(|inst| flushes(function, inst)).collect();
+        let modes: Vec<_> = reachable_insts(function).filter_map(|inst| flushes(function, inst)).collect();
         let mut target = self.clone();
         if self.has(Capabilities::FLUSH_SUBNORMALS_32) && !modes.is_empty() && !modes.contains(&false) {
             target.capabilities.remove(Capabilities::KEEP_SUBNORMALS_32);

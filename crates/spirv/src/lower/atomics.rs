@@ -3,13 +3,13 @@
 
 use cuvee_ptx::ir::{Access, AtomicOp, Comparison, MemoryBarrierOp, Ordering, Scope};
 use cuvee_ptx::{Space, Type};
+use cuvee_ssa::analysis::reachable_insts;
 use cuvee_ssa::{Arithmetic, Builder, Float, Function, InstData, Op, Value, Values, Width, rewrite};
 
-use crate::graph::instructions;
 use crate::{Capabilities, Refusal, Target};
 
 pub fn lower_atomics(function: &mut Function, target: &Target) -> Result<(), Refusal> {
-    instructions(function).try_for_each(|inst| check(inst, target))?;
+    reachable_insts(function).try_for_each(|inst| check(inst, target))?;
     rewrite(function, |b, inst| match inst.op {
         Op::Atomic(op, access, ty) => {
             let lanes = inst.arguments[1..].chunks((inst.arguments.len() - 1) / inst.results.len());
@@ -122,7 +122,7 @@ fn updated(b: &Builder<'_>, (op, access, ty): (AtomicOp, Access, Type), old: Val
         AtomicOp::CompareExchange => b.select(b.compare(old, Comparison::Eq, operand), operands[1], old),
         AtomicOp::Inc => b.select(b.compare(old, Comparison::Ge, operand), 0, b.add(old, 1)),
         // Zero wraps to the top, so the minimum covers both ways of starting again.
-        AtomicOp::Dec => b.extreme(false, false, b.sub(old, 1), operand),
+        AtomicOp::Dec => b.umin(b.sub(old, 1), operand),
     }
 }
 

@@ -2,15 +2,15 @@
 
 use cuvee_ptx::Space;
 use cuvee_ptx::ir::{Access, Special};
+use cuvee_ssa::analysis::reachable_insts;
 use cuvee_ssa::{Function, Op, Values, Width, rewrite};
 
 use super::Context;
-use crate::graph::instructions;
 use crate::{Arguments, Capabilities, Field, Interface, Refusal, Target};
 
 pub fn lower_specials(function: &mut Function, context: &Context<'_>) -> Result<(), Refusal> {
     let target = context.target;
-    let clock = instructions(function).find(|inst| matches!(inst.op, Op::Special(Special::Clock(_))));
+    let clock = reachable_insts(function).find(|inst| matches!(inst.op, Op::Special(Special::Clock(_))));
     if let Some(inst) =
         clock.filter(|_| !target.capabilities.intersects(Capabilities::SUBGROUP_CLOCK | Capabilities::DEVICE_CLOCK))
     {
@@ -59,7 +59,7 @@ pub fn offset_blocks(function: &mut Function, target: &Target) {
 /// Lays out the push constants: as many of the arguments as fit, and then the fields. Other arguments are loaded.
 pub fn place_arguments(function: &mut Function, target: &Target) -> Interface {
     let (mut needed, mut fields) = (0, Vec::new());
-    for inst in instructions(function) {
+    for inst in reachable_insts(function) {
         match inst.op {
             Op::Argument(offset, ty) => needed = needed.max(offset + ty.bytes()),
             Op::Input(number) if !fields.contains(&Field::of_input(number)) => fields.push(Field::of_input(number)),

@@ -106,15 +106,15 @@ pub fn move_to_scratch(function: &mut Function, slots: Slots, [width, height, _]
     let slot = take_slot(&b, slots, loop_limit);
     let offset = b.mul(b.resize(slot, Width::B64, false), slots.each());
     let base = b.add(b.add(Field::Scratch.read(&b), LOCKS_BYTES), offset);
-    let [x, y, z] = [0, 1, 2].map(|axis| b.value(Op::Special(Special::ThreadId(axis)), &[], Width::B32));
+    let [x, y, z] = [0, 1, 2].map(|axis| b.special(Special::ThreadId(axis)));
     let thread = b.add(b.mul(b.add(b.mul(z, u64::from(height)), y), u64::from(width)), x);
     let frame = b.add(b.add(base, slots.shared_bytes), b.mul(b.resize(thread, Width::B64, false), slots.frame_bytes));
     b.end(End::Jump(cuvee_ssa::Edge { to: body, arguments: Values::from_slice(&[slot, base, frame]) }));
 }
 
 fn take_slot(b: &Builder<'_>, Slots { count, threads, .. }: Slots, loop_limit: Option<u32>) -> Value {
-    let (shared, special) = (Access::plain(Space::Shared), |special| b.value(Op::Special(special), &[], Width::B32));
-    let [x, y, z] = [0, 1, 2].map(|axis| special(Special::ThreadId(axis)));
+    let shared = Access::plain(Space::Shared);
+    let [x, y, z] = [0, 1, 2].map(|axis| b.special(Special::ThreadId(axis)));
     b.when(b.compare(b.or(b.or(x, y), z), Comparison::Eq, 0), || {
         let attempt = |last: &[Value]| {
             let slot = b.and(b.add(last[0], 1), count - 1);
@@ -128,7 +128,7 @@ fn take_slot(b: &Builder<'_>, Slots { count, threads, .. }: Slots, loop_limit: O
             }
             (goes_on, Values::from_slice(&[slot, attempts]))
         };
-        let slot = b.repeat(&[special(Special::BlockId(0)), b.word(0)], attempt)[0];
+        let slot = b.repeat(&[b.special(Special::BlockId(0)), b.word(0)], attempt)[0];
         b.emit(Op::Store(shared, B32), &[b.word(SLOT_NUMBER), slot], &[]);
         b.emit(Op::Store(shared, B32), &[b.word(THREADS_LEFT), b.word(threads.into())], &[]);
     });

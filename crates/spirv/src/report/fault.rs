@@ -71,7 +71,7 @@ fn report(b: &Builder<'_>, kind: u32, details: impl FnOnce() -> Values) {
             b.emit(Op::Store(word_at(index, ordering), Type::B32), &[&[buffer], words].concat(), &[]);
         };
         let with_axes = |special: fn(u8) -> Special, last| {
-            let [x, y, z] = [0, 1, 2].map(|axis| b.value(Op::Special(special(axis)), &[], Width::B32));
+            let [x, y, z] = [0, 1, 2].map(|axis| b.special(special(axis)));
             [x, y, z, last]
         };
         store(FAULT_BLOCK, Ordering::Weak, &with_axes(Special::BlockId, Field::KernelNumber.read(b)));

@@ -3,7 +3,7 @@
 use cuvee_ptx::Features;
 use cuvee_ptx::ir::Comparison;
 use cuvee_ssa::analysis::{Dominators, Loops};
-use cuvee_ssa::{Builder, End, Function, Op, Trap, Value, Width, passes};
+use cuvee_ssa::{Builder, End, Function, Trap, Value, Width, passes};
 
 use super::fault::has_faulted;
 use crate::Refusal;
@@ -30,10 +30,10 @@ pub(crate) fn limit_loops(function: &mut Function, context: &Context<'_>) -> Res
             let b = Builder::new(function, from);
             b.line.set(line);
             if tree.dominates(it.header, from) {
-                let so_far = b.emit(Op::Get(turns), &[], &[Width::B32])[0];
-                b.emit(Op::Set(turns), &[count_turn(&b, so_far, limit, may_look)], &[]);
+                let so_far = b.get(turns);
+                b.set(turns, count_turn(&b, so_far, limit, may_look));
             } else if it.parent.is_none() {
-                b.emit(Op::Set(turns), &[b.word(0)], &[]);
+                b.set(turns, b.word(0));
             }
             b.end(jump);
         }

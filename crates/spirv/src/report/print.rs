@@ -99,7 +99,7 @@ impl Record<'_, '_> {
 
     fn finish(&self, written: Written) {
         let b = self.b;
-        let sizes = b.pack(&[b.extreme(false, false, written.items, self.room), cells_for(b, self.room)], 16);
+        let sizes = b.pack(&[b.umin(written.items, self.room), cells_for(b, self.room)], 16);
         b.emit(Op::Store(word_at(0, Ordering::Weak), Type::B32), &[self.address, sizes, written.checksum], &[]);
     }
 
@@ -200,7 +200,7 @@ impl Specification<'_, '_> {
         let is_size = self.is_among(byte, &[SHORT_SIZES, LONG_SIZES]);
         let stays_inside = b.and(is_inside, b.or(is_size, self.is_among(byte, &[FLAGS, DIGITS, b".*"])));
         let digit = b.sub(byte, u64::from(b'0'));
-        let with_digit = b.extreme(false, false, b.add(b.mul(precision, 10), digit), MAX_FIELD as u64);
+        let with_digit = b.umin(b.add(b.mul(precision, 10), digit), MAX_FIELD as u64);
         let continued = b.select(is(b'*'), argument, b.select(b.compare(digit, Lt, 10), with_digit, precision));
         let has_precision = b.and(is_inside, b.compare(precision, Ne, NO_PRECISION));
         Self {

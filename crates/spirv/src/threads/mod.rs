@@ -15,12 +15,13 @@ mod warp;
 mod warp_forms;
 
 use cranelift_entity::EntitySet;
+use cuvee_ssa::analysis::reachable_insts;
 use cuvee_ssa::{Block, Function, Op, Values, passes, rewrite};
 
 pub use grid::{Layout, fix_block_size};
 pub use schedule::{mark_waits, schedule};
 
-use crate::graph::{expand_switches, instructions, isolate};
+use crate::graph::{expand_switches, isolate};
 use crate::structure::Structure;
 use crate::{Refusal, Target};
 use uniformity::Uniformity;
@@ -57,7 +58,7 @@ pub fn lay_out(
     shared_bytes: u32,
     target: &Target,
 ) -> Result<Invocation, Refusal> {
-    let has = |function: &Function, level| instructions(function).any(|inst| Level::of(inst.op) == level);
+    let has = |function: &Function, level| reachable_insts(function).any(|inst| Level::of(inst.op) == level);
     let layout = Layout::new(threads, has(&function, Level::Warp), target);
     if layout.parts == 1 && !layout.has_warps && !has(&function, Level::Block) {
         rewrite(&mut function, |b, inst| {

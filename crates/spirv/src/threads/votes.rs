@@ -19,7 +19,7 @@ pub struct Votes {
 
 impl Votes {
     pub fn new(b: &Builder<'_>, shared_bytes: u32) -> Self {
-        let [turn, this, other] = [(); 3].map(|()| b.function_mut().variables.push(Width::B32));
+        let [turn, this, other] = [(); 3].map(|()| b.add_variable(Width::B32));
         Self { address: shared_bytes.next_multiple_of(4), turn, seen: [this, other] }
     }
 
@@ -47,15 +47,14 @@ impl Votes {
 
     /// It is a barrier too.
     pub fn count(&self, b: &Builder<'_>, predicates: &[Value]) -> Value {
-        let [turn, this, other] =
-            [self.turn, self.seen[0], self.seen[1]].map(|it| b.emit(Op::Get(it), &[], &[Width::B32])[0]);
+        let [turn, this, other] = [self.turn, self.seen[0], self.seen[1]].map(|it| b.get(it));
         let here = predicates.iter().fold(b.word(0), |sum, &holds| b.add(sum, Intrinsic::CountLanes.word(b, &[holds])));
         let adds = b.and(Intrinsic::Elect.predicate(b, &[]), b.compare(here, Comparison::Ne, 0));
         b.when(adds, || _ = b.emit(Op::Atomic(AtomicOp::Add, self.access(), B32), &[turn, here], &[Width::B32]));
         Intrinsic::WorkgroupBarrier.emit(b, &[], &[]);
         let total = b.emit(Op::Load(self.access(), B32), &[turn], &[Width::B32])[0];
         for (variable, value) in [(self.turn, b.xor(turn, 4)), (self.seen[0], other), (self.seen[1], total)] {
-            b.emit(Op::Set(variable), &[value], &[]);
+            b.set(variable, value);
         }
         b.sub(total, this)
     }

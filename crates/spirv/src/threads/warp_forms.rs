@@ -40,7 +40,7 @@ pub fn reduce_warp_forms(function: &mut Function, layout: &Layout, target: &Targ
             }
             WarpOp::Elect => {
                 let first = b.unary(Unary::LeadingZeros, b.unary(Unary::ReverseBits, team(), Width::B32), Width::B32);
-                smallvec![first, b.compare(b.value(Op::Special(Special::LaneId), &[], Width::B32), Eq, first)]
+                smallvec![first, b.compare(b.special(Special::LaneId), Eq, first)]
             }
         })
     });

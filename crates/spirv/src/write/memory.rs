@@ -6,7 +6,7 @@
 use cranelift_entity::EntitySet;
 use cuvee_ptx::ir::{self as ptx, Access, AtomicOp, Ordering};
 use cuvee_ptx::{Space, Type};
-use cuvee_ssa::analysis::reachable_blocks;
+use cuvee_ssa::analysis::{reachable_blocks, reachable_insts};
 use cuvee_ssa::{self as ssa, Function, InstData, Value, Width};
 use rspirv::dr::Operand;
 use rspirv::spirv::{Capability, Decoration, MemoryAccess, MemorySemantics, Op, Scope, StorageClass, Word};
@@ -51,8 +51,7 @@ impl State {
             }
             op => matches!(op, ssa::Op::Fence(..)),
         };
-        let blocks = reachable_blocks(function);
-        let has_fences = blocks.iter().flat_map(|&block| function.insts_of(block)).any(orders);
+        let has_fences = reachable_insts(function).any(orders);
         let mut at_barriers = MemorySemantics::WORKGROUP_MEMORY;
         at_barriers.set(MemorySemantics::UNIFORM_MEMORY, has_fences || can_follow(function, writes_global, is_barrier));
         at_barriers.set(MemorySemantics::IMAGE_MEMORY, can_follow(function, writes_image, is_barrier));
@@ -311,11 +310,7 @@ impl Writer<'_> {
         };
         let words = self.function.frame_bytes.div_ceil(4);
         let is_hoarded = self.target.has(Capabilities::HOARDS_ARRAYS) && words > 8;
-        if is_hoarded && crate::graph::instructions(self.function).any(is_indexed) {
-            words.max(WORDS_IN_MEMORY)
-        } else {
-            words
-        }
+        if is_hoarded && reachable_insts(self.function).any(is_indexed) { words.max(WORDS_IN_MEMORY) } else { words }
     }
 
     fn global_pointer(&mut self, address: Value, offset: i64, ty: Ty, is_read_only: bool) -> Word {

@@ -3,12 +3,17 @@
 use cranelift_entity::{EntityRef, SecondaryMap};
 use cuvee_ptx::graph::reverse_postorder;
 
-use crate::{Block, Function};
+use crate::{Block, Function, InstData};
 
 /// The blocks that the entry reaches, each before those it leads to, except along a cycle.
 pub fn reachable_blocks(function: &Function) -> Vec<Block> {
     let successors = |block| function.successors(Block::new(block)).map(Block::index).collect();
     reverse_postorder([Function::ENTRY.index()], successors).into_iter().map(Block::new).collect()
+}
+
+/// The instructions of those blocks, in that order.
+pub fn reachable_insts(function: &Function) -> impl Iterator<Item = &InstData> {
+    reachable_blocks(function).into_iter().flat_map(|block| function.insts_of(block))
 }
 
 pub struct Dominators {

@@ -7,7 +7,7 @@ mod loops;
 mod shape;
 mod waits;
 
-pub use dominators::{Dominators, reachable_blocks};
+pub use dominators::{Dominators, reachable_blocks, reachable_insts};
 pub use floats::floats;
 pub use lockstep::{Lockstep, Turn};
 pub use loops::{Loop, LoopId, Loops};

@@ -169,7 +169,7 @@ impl Expander<'_, '_> {
             rounded = self.select(self.float_compare(self.abs(value), Lt, least), subnormal, rounded);
         }
         if rebias != 0 || mode.finite || is_away {
-            rounded = self.extreme(false, false, rounded, format.infinity() - u64::from(mode.finite));
+            rounded = self.umin(rounded, format.infinity() - u64::from(mode.finite));
         }
         let distance = wide.sign().ilog2() - format.sign().ilog2();
         let sign = self.and(low(self.shr(value, u64::from(distance), false)), format.sign());

@@ -84,7 +84,7 @@ impl Expander<'_, '_> {
         }
         let format = Format::of(ty);
         let [a, b] = operands.map(|operand| self.sub(self.and(operand, format.sign() - 1), 1));
-        self.compare(self.extreme(false, false, a, b), Lt, u64::from(format.digits + 2) * format.smallest_normal())
+        self.compare(self.umin(a, b), Lt, u64::from(format.digits + 2) * format.smallest_normal())
     }
 
     /// Adding a large constant is the usual way to round a product to a whole number. While the sum is within a factor

@@ -108,7 +108,7 @@ impl Expander<'_, '_> {
                     self.lesser(self.greater(value, self.number(width, 0.0)), self.number(width, 1.0))
                 }
                 _ => {
-                    let at_most_one = self.extreme(false, false, value, format.one());
+                    let at_most_one = self.umin(value, format.one());
                     self.select(self.compare(value, Gt, format.infinity()), 0, at_most_one)
                 }
             };

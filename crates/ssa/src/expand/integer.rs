@@ -10,7 +10,7 @@ use crate::{Binary, Native, Unary, Value, Width};
 impl Expander<'_, '_> {
     pub(super) fn rare_integer(&self, op: IntegerOp, signed: bool, values: &[Value]) -> Value {
         let [a, b, c] = std::array::from_fn(|index| values.get(index).copied().unwrap_or_else(|| self.word(0)));
-        let amount = |word, clamp: bool| if clamp { self.extreme(false, false, word, 32) } else { self.and(word, 31) };
+        let amount = |word, clamp: bool| if clamp { self.umin(word, 32) } else { self.and(word, 31) };
         match op {
             IntegerOp::AddSaturating => self.add_saturating(a, b),
             IntegerOp::SubSaturating => {
@@ -57,7 +57,7 @@ impl Expander<'_, '_> {
     /// The nearest value that `bits` can hold. `value` is signed, and wider than that.
     pub(super) fn saturate(&self, value: Value, bits: u32, signed: bool) -> Value {
         let (least, most) = if signed { (-1 << (bits - 1), (1 << (bits - 1)) - 1) } else { (0, (1i64 << bits) - 1) };
-        self.extreme(false, true, self.extreme(true, true, value, least as u64), most as u64)
+        self.smin(self.smax(value, least as u64), most as u64)
     }
 
     /// `cvt.pack.sat`.
@@ -75,7 +75,7 @@ impl Expander<'_, '_> {
         let mask = self.select(is_downwards, self.unary(Unary::ReverseBits, mask, Width::B32), mask);
         let reach = self.select(self.compare(count, Eq, 0), 1, self.word(u64::MAX));
         let candidates = self.and(mask, self.shl(reach, self.xor(base, mirror)));
-        let wanted = self.extreme(true, false, self.select(is_downwards, self.neg(count), count), 1);
+        let wanted = self.umax(self.select(is_downwards, self.neg(count), count), 1);
         // Halving finds the last place that has too few candidates below it.
         let place = [16, 8, 4, 2, 1].into_iter().fold(self.word(0), |place, step| {
             let further = self.or(place, step);
@@ -160,7 +160,7 @@ impl Expander<'_, '_> {
             MemoryBarrierOp::Init => return counts(count, count),
             MemoryBarrierOp::Invalidate | MemoryBarrierOp::TrackCopies => return barrier,
             MemoryBarrierOp::Arrive => expected,
-            MemoryBarrierOp::ArriveDrop => self.sub(self.extreme(true, false, expected, count), count),
+            MemoryBarrierOp::ArriveDrop => self.sub(self.umax(expected, count), count),
         };
         let (pending, parity) = (self.count_at(barrier, PENDING_SHIFT), self.and(barrier, 1 << PHASE_SHIFT));
         let next_phase = self.or(self.xor(parity, 1 << PHASE_SHIFT), counts(expected, expected));

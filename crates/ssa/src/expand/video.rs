@@ -23,8 +23,7 @@ impl Expander<'_, '_> {
     fn apply(&self, op: VideoOp, a: Value, b: Value) -> Value {
         let width = self.width(a);
         let amount = |clamp: bool| {
-            let amount =
-                if clamp { self.extreme(false, true, self.extreme(true, true, b, 0), 32) } else { self.and(b, 31) };
+            let amount = if clamp { self.smin(self.smax(b, 0), 32) } else { self.and(b, 31) };
             self.resize(amount, B32, false)
         };
         match op {
@@ -34,7 +33,7 @@ impl Expander<'_, '_> {
                 let sum = self.add(a, b);
                 self.shr(self.add(sum, self.resize(self.compare_as(Ge, true, sum, 0), width, false)), 1, true)
             }
-            VideoOp::AbsDiff => self.sub(self.extreme(true, true, a, b), self.extreme(false, true, a, b)),
+            VideoOp::AbsDiff => self.sub(self.smax(a, b), self.smin(a, b)),
             VideoOp::Min | VideoOp::Max => self.extreme(op == VideoOp::Max, true, a, b),
             VideoOp::Shl { clamp } => self.shl(a, amount(clamp)),
             VideoOp::Shr { clamp } => self.shr(a, amount(clamp), true),
@@ -68,10 +67,10 @@ impl Expander<'_, '_> {
             // A shift keeps 34 bits, and saturates to a word even if the result is a field.
             true if shifts => self.saturate(self.shr(self.shl(exact, 30), 30, true), 32, signed),
             // In a field, a negative number counts as a large one.
-            true if bits < 32 => self.extreme(false, false, exact, (1 << (bits - u32::from(signed))) - 1),
+            true if bits < 32 => self.umin(exact, (1 << (bits - u32::from(signed))) - 1),
             true if signed => self.saturate(exact, 32, true),
             // An unsigned word has no upper bound.
-            true => self.extreme(true, true, exact, 0),
+            true => self.smax(exact, 0),
         };
         let word = low(result);
         let Some(secondary) = video.secondary else {

@@ -7,7 +7,7 @@ use cuvee_ptx::ir::FunctionId;
 use cuvee_ptx::limits::MAX_FRAME_BYTES;
 use rustc_hash::FxHashMap;
 
-use crate::analysis::reachable_blocks;
+use crate::analysis::{reachable_blocks, reachable_insts};
 use crate::{Block, Builder, Edge, End, Function, InstData, Op, Program, Replacements, Symbol, Width};
 
 /// A function with more operations than this is inlined only if it has one caller.
@@ -23,12 +23,8 @@ struct Inliner<'i> {
     budget: usize,
 }
 
-fn insts(function: &Function) -> impl Iterator<Item = &InstData> {
-    reachable_blocks(function).into_iter().flat_map(|block| function.insts_of(block))
-}
-
 fn callees(function: &Function) -> impl Iterator<Item = FunctionId> {
-    insts(function).filter_map(|inst| if let Op::Call(callee) = inst.op { callee } else { None })
+    reachable_insts(function).filter_map(|inst| if let Op::Call(callee) = inst.op { callee } else { None })
 }
 
 pub fn inline_calls(program: &mut Program) {
@@ -57,9 +53,10 @@ impl<'i> Inliner<'i> {
         edges.iter().flatten().for_each(|&callee| calls[callee] += 1);
         let (mut sizes, mut total) = (FxHashMap::default(), 0);
         for (place, (&id, function)) in originals.iter().enumerate() {
-            let size = insts(function).count() + function.blocks.len();
+            let size = reachable_insts(function).count() + function.blocks.len();
             // What `alloca` takes is given back by the return.
-            let moves_stack = insts(function).any(|inst| matches!(inst.op, Op::Allocate(_) | Op::StackRestore));
+            let moves_stack =
+                reachable_insts(function).any(|inst| matches!(inst.op, Op::Allocate(_) | Op::StackRestore));
             if !components.cyclic[place] && !moves_stack && (size <= SMALL_FUNCTION || calls[place] == 1) {
                 sizes.insert(id, size);
             }

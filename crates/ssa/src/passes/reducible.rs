@@ -7,7 +7,7 @@ use cuvee_ptx::graph::Components;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::{Dominators, Loops};
-use crate::{Block, Builder, Edge, End, Function, Op, Width};
+use crate::{Block, Builder, Edge, End, Function, Width};
 
 /// This many cycles deep, every block of a cycle counts as an entry, which leaves no cycle inside it.
 const MAX_DEPTH: u32 = 32;
@@ -47,13 +47,13 @@ pub fn make_reducible(function: &mut Function) {
 fn add_dispatcher(function: &mut Function, entries: &[(Block, Vec<(Block, bool)>)]) -> Block {
     let (chosen, dispatcher) = (function.variables.push(Width::B32), function.add_block());
     let b = Builder::new(function, dispatcher);
-    let number = b.emit(Op::Get(chosen), &[], &[Width::B32])[0];
+    let number = b.get(chosen);
     b.end(End::Switch(number, entries.iter().map(|(entry, _)| Edge::from(*entry)).collect()));
     for (number, (entry, sources)) in (0..).zip(entries) {
         // One block for both kinds of edge would be a second entry.
         let setters = [(); 2].map(|()| {
             b.block.set(b.add_block());
-            b.emit(Op::Set(chosen), &[b.word(number)], &[]);
+            b.set(chosen, b.word(number));
             b.end(End::Jump(dispatcher.into()));
             b.block.get()
         });

@@ -18,7 +18,7 @@ pub fn exchange_rows(function: &mut Function) {
         let Op::MatrixRows(rows, access) = inst.op else { return None };
         let (exchange, matrices) = (Op::Matrix(Instruction::Rows(rows)), rows.fragment().registers());
         let (address, fragment) = inst.arguments.split_at(1);
-        let lane = b.value(Op::Special(Special::LaneId), &[], Width::B32);
+        let lane = b.special(Special::LaneId);
         let has_row = b.compare(lane, Comparison::Lt, ROWS_IN_MATRIX * u64::from(matrices));
         if rows.direction == Direction::Load {
             let row = b.branch(has_row, || b.emit(Op::Load(access, B32), address, &ROW), || [b.word(0); 4].into());

@@ -34,7 +34,7 @@ fn fold_inst(b: &Builder<'_>, inst: &InstData) -> Option<Values> {
     let access = op.access_mut()?;
     let (start, constant) = b.with_constant(arguments[0], Binary::Add)?;
     (access.offset, arguments[0]) = (b.width(start).signed(constant.wrapping_add_signed(access.offset)), start);
-    Some(b.emit(op, &arguments, &inst.results.iter().map(|&result| b.width(result)).collect::<Vec<_>>()))
+    Some(b.emit_like(inst, op, &arguments))
 }
 
 /// Returns whether an edge went away.

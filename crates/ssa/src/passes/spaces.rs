@@ -36,7 +36,7 @@ pub fn infer_spaces(function: &mut Function) {
         }
         access.space = space;
         arguments[0] = b.value(Op::FromGeneric(space), &arguments[..1], Width::of_address(space));
-        Some(b.emit(op, &arguments, &inst.results.iter().map(|&result| b.width(result)).collect::<Vec<_>>()))
+        Some(b.emit_like(inst, op, &arguments))
     });
 }
 

@@ -57,7 +57,7 @@ impl Translator<'_, '_> {
     }
 
     fn word_variable(&mut self, offset: u32) -> Variable {
-        *self.frame.words.entry(offset).or_insert_with(|| self.b.function_mut().variables.push(Width::B32))
+        *self.frame.words.entry(offset).or_insert_with(|| self.b.add_variable(Width::B32))
     }
 
     pub fn read_word(&mut self, offset: u32) -> Value {

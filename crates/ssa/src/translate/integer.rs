@@ -57,7 +57,7 @@ impl Builder<'_> {
             IntegerOp::Mad(product) => self.add(self.product(product, ty, a, b), c),
             IntegerOp::Div => self.binary(Binary::Div { signed }, a, b),
             IntegerOp::Rem => self.binary(Binary::Rem { signed }, a, b),
-            IntegerOp::Abs => self.extreme(true, true, a, self.neg(a)),
+            IntegerOp::Abs => self.smax(a, self.neg(a)),
             IntegerOp::Neg => self.neg(a),
             IntegerOp::Min { relu } | IntegerOp::Max { relu } => {
                 let extreme = self.extreme(matches!(op, IntegerOp::Max { .. }), signed, a, b);
@@ -75,7 +75,7 @@ impl Builder<'_> {
             IntegerOp::Shl => self.shift_left(a, b),
             IntegerOp::Shr => self.shift_right(a, b, signed),
             IntegerOp::Funnel { left, clamp } => {
-                let amount = if clamp { self.extreme(false, false, c, 32) } else { self.and(c, 31) };
+                let amount = if clamp { self.umin(c, 32) } else { self.and(c, 31) };
                 let rest = self.sub(self.word(32), amount);
                 let (up, down) = if left { (amount, rest) } else { (rest, amount) };
                 self.or(self.shift_left(b, up), self.shift_right(a, down, false))
@@ -148,7 +148,7 @@ impl Builder<'_> {
 
     fn shift_right(&self, value: Value, amount: Value, signed: bool) -> Value {
         if signed {
-            return self.shr(value, self.extreme(false, false, amount, u64::from(self.width(value).bits() - 1)), true);
+            return self.shr(value, self.umin(amount, u64::from(self.width(value).bits() - 1)), true);
         }
         self.zero_if_too_far(self.shr(value, amount, false), amount)
     }

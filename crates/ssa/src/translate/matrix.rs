@@ -1,7 +1,7 @@
 //! Matrix instructions, as loads and stores and as exchanges that touch no memory.
 
 use cuvee_ptx::Type::{self, B32};
-use cuvee_ptx::ir::{Access, BarrierOp, Instruction, Operand, WarpOp};
+use cuvee_ptx::ir::{Access, BarrierOp, Instruction, Operand, Special, WarpOp};
 use cuvee_ptx::matrix::{self, Direction, LaneFunction, RowTransfer, TileTransfer};
 
 use super::Translator;
@@ -67,7 +67,7 @@ impl Translator<'_, '_> {
 
     /// Without its constant.
     fn of_lane(&self, function: LaneFunction) -> Value {
-        let (b, lane) = (self.b, self.lane());
+        let (b, lane) = (self.b, self.b.special(Special::LaneId));
         let term = |it: matrix::Field| {
             b.shl(b.and(b.shr(lane, u64::from(it.from), false), u64::from(it.mask)), u64::from(it.to))
         };

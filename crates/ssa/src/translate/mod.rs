@@ -67,8 +67,8 @@ impl Translator<'_, '_> {
         if let Some((_, value)) = self.known[variable].filter(|(seen, _)| *seen == block) {
             return value;
         }
-        let width = self.b.function().variables[variable];
-        let value = self.b.emit(Op::Get(variable), &[], &[width])[0];
+
+        let value = self.b.get(variable);
         self.known[variable] = Some((block, value));
         value
     }
@@ -77,7 +77,7 @@ impl Translator<'_, '_> {
         if let Some(guard) = self.guard {
             value = self.b.select(guard, value, self.get(variable));
         }
-        self.b.emit(Op::Set(variable), &[value], &[]);
+        self.b.set(variable, value);
         self.known[variable] = Some((self.b.block.get(), value));
     }
 
@@ -149,10 +149,6 @@ impl Translator<'_, '_> {
         }
     }
 
-    fn lane(&self) -> Value {
-        self.b.value(Op::Special(Special::LaneId), &[], Width::B32)
-    }
-
     fn special(&mut self, special: Special) -> Value {
         let b = self.b;
         let read = |special, width| b.value(Op::Special(special), &[], width);
@@ -166,7 +162,7 @@ impl Translator<'_, '_> {
             Special::GridId => read(special, Width::B64),
             Special::Clock(shift) => b.shr(read(Special::Clock(0), Width::B64), u64::from(shift), false),
             Special::LaneMask(comparison) => {
-                let from_lane = |pattern: u32| b.shl(b.word(pattern.into()), self.lane());
+                let from_lane = |pattern: u32| b.shl(b.word(pattern.into()), b.special(Special::LaneId));
                 match comparison {
                     Comparison::Ge => from_lane(u32::MAX),
                     Comparison::Gt => from_lane(u32::MAX << 1),

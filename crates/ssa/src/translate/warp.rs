@@ -1,7 +1,7 @@
 //! Barriers and warp-wide instructions.
 
 use cuvee_ptx::Type::{B32, Pred, U32};
-use cuvee_ptx::ir::{BarrierOp, Comparison, Instruction, Shuffle, WarpOp};
+use cuvee_ptx::ir::{BarrierOp, Comparison, Instruction, Shuffle, Special, WarpOp};
 
 use super::Translator;
 use crate::{Op, Values, Width};
@@ -39,7 +39,7 @@ impl Translator<'_, '_> {
     /// Works out which lane to read. The operands are mostly constants, so this folds to very little.
     fn shuffle(&mut self, mode: Shuffle, instruction: &Instruction) {
         let [value, operand, control, members] = [0, 1, 2, 3].map(|index| self.read(instruction.arguments[index], B32));
-        let (b, lane) = (self.b, self.lane());
+        let (b, lane) = (self.b, self.b.special(Special::LaneId));
         let (operand, segment) = (b.and(operand, 31), b.field(control, 8, 5, false));
         let bound = b.blend(segment, lane, b.and(control, 31));
         let (source, comparison) = match mode {

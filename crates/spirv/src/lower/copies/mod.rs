@@ -74,21 +74,16 @@ pub fn lower_copies(function: &mut Function, context: &Context<'_>) -> Result<()
 impl Held {
     fn keep(&self, b: &Builder<'_>, address: Value, data: &[Value]) {
         for (&variable, &value) in self.operands.iter().zip([address].iter().chain(data)) {
-            b.emit(Op::Set(variable), &[value], &[]);
+            b.set(variable, value);
         }
-        b.emit(Op::Set(self.is_pending), &[b.constant(Width::Pred, 1)], &[]);
+        b.set(self.is_pending, b.constant(Width::Pred, 1));
     }
 
     fn store(&self, b: &Builder<'_>) {
-        let get = |variable, width| b.emit(Op::Get(variable), &[], &[width])[0];
-        b.when(get(self.is_pending, Width::Pred), || {
-            b.emit(
-                Op::Store(self.to, B32),
-                &self.operands.iter().map(|&it| get(it, Width::B32)).collect::<Values>(),
-                &[],
-            );
+        b.when(b.get(self.is_pending), || {
+            b.emit(Op::Store(self.to, B32), &self.operands.iter().map(|&it| b.get(it)).collect::<Values>(), &[]);
         });
-        b.emit(Op::Set(self.is_pending), &[b.constant(Width::Pred, 0)], &[]);
+        b.set(self.is_pending, b.constant(Width::Pred, 0));
     }
 }
 

@@ -75,10 +75,10 @@ impl<'h, 'b, 'f> Channels<'h, 'b, 'f> {
                 0,
                 components[channel],
             ),
-            TexelNumber::Unsigned => b.extreme(false, false, components[channel], self.ones(channel)),
+            TexelNumber::Unsigned => b.umin(components[channel], self.ones(channel)),
             TexelNumber::Signed => {
                 let most = b.shr(self.ones(channel), 1, false);
-                b.extreme(true, true, b.extreme(false, true, components[channel], most), b.not(most))
+                b.smax(b.smin(components[channel], most), b.not(most))
             }
         })
     }
@@ -109,7 +109,7 @@ impl<'h, 'b, 'f> Channels<'h, 'b, 'f> {
 
     /// The low bits of a half that a small float lacks. One of 10 or 11 bits has no sign either.
     fn dropped(&self, channel: usize) -> Value {
-        self.handle.b.extreme(true, true, self.handle.b.sub(self.spare[channel], 17), 0)
+        self.handle.b.smax(self.handle.b.sub(self.spare[channel], 17), 0)
     }
 }
 

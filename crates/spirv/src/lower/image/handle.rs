@@ -4,8 +4,8 @@ use cuvee_ptx::ir::{Access, Comparison, Geometry};
 use cuvee_ptx::{Space, Type};
 use cuvee_ssa::{BoundImage, Builder, Function, ImageFault, Op, TexelAccess, TexelNumber, Trap, Value, Values, Width};
 
-use crate::images::{HEAP_PAIRS, HEAP_SAMPLER_SLOT, SAMPLER_SLOTS, Traits, VIEW_BITS, ViewEntry};
 use crate::context::Context;
+use crate::images::{HEAP_PAIRS, HEAP_SAMPLER_SLOT, SAMPLER_SLOTS, Traits, VIEW_BITS, ViewEntry};
 use crate::{Capabilities, Field};
 
 /// What an instruction asks of a handle.
@@ -52,7 +52,7 @@ impl<'b, 'f> Handle<'b, 'f> {
         let (view_slot, sampler_slot) = slots(b, resolved);
         let last = b.sub(b.value(Op::ImageTableLength, &[], Width::B32), u64::from(ViewEntry::WORDS));
         let start = b.add(b.mul(view_slot, u64::from(ViewEntry::WORDS)), u64::from(SAMPLER_SLOTS));
-        let entry = b.extreme(false, false, start, last);
+        let entry = b.umin(start, last);
         let (sampler, traits) = (table(b, sampler_slot), table(b, b.add(entry, u64::from(ViewEntry::TRAITS))));
         let is_uniform = is_argument(&b.function(), bits);
         let is_untyped = context.target.has(Capabilities::UNTYPED_TEXELS);
@@ -114,7 +114,7 @@ fn slots(b: &Builder<'_>, handle: Value) -> (Value, Value) {
 /// The true handle for one that stands for places in the launch's heaps. Any other gives some entry of the table.
 fn held_in_heaps(b: &Builder<'_>, handle: Value, is_surface: bool) -> Value {
     let pair = slots(b, handle).0;
-    let start = b.mul(b.extreme(false, false, pair, u64::from(HEAP_PAIRS - 1)), 8);
+    let start = b.mul(b.umin(pair, u64::from(HEAP_PAIRS - 1)), 8);
     let address = b.add(Field::HeapTable.read(b), b.resize(start, Width::B64, false));
     let access = Access { offset: if is_surface { 4 } else { 0 }, read_only: true, ..Access::plain(Space::Global) };
     b.value(Op::Load(access, Type::U32), &[address], Width::B32)

@@ -92,7 +92,7 @@ fn locate(handle: &Handle<'_, '_>, access: SurfaceAccess, arguments: &[Value]) -
     let mut limits: Values = (0..axes as u32).map(|axis| handle.word(ViewEntry::SIZE + axis)).collect();
     if geometry.layered {
         // The layer has no sign.
-        at.push(b.extreme(false, false, arguments[LAYER], i32::MAX as u64));
+        at.push(b.umin(arguments[LAYER], i32::MAX as u64));
         limits.push(handle.word(ViewEntry::SIZE + 2));
     }
     // Along a row, places are counted in accesses.
@@ -110,7 +110,7 @@ fn locate(handle: &Handle<'_, '_>, access: SurfaceAccess, arguments: &[Value]) -
 
     let always = b.constant(Width::Pred, 1);
     if access.outside == Outside::Clamp {
-        let clamp = |(&place, &limit)| b.extreme(true, true, b.extreme(false, true, place, b.sub(limit, 1)), 0);
+        let clamp = |(&place, &limit)| b.smax(b.smin(place, b.sub(limit, 1)), 0);
         let mut nearest: Values = places.iter().zip(&limits).map(clamp).collect();
         nearest[0] = b.shl(nearest[0], unit_log);
         // A row may be shorter than the access.
@@ -133,7 +133,7 @@ fn locate(handle: &Handle<'_, '_>, access: SurfaceAccess, arguments: &[Value]) -
 fn packed_place(b: &Builder<'_>, place: [Value; 3]) -> Value {
     place.into_iter().zip(PLACE_BITS).rev().fold(b.constant(Width::B64, 0), |packed, (value, bits)| {
         let most = (1u64 << (bits - 1)) - 1;
-        let saturated = b.extreme(true, true, b.extreme(false, true, value, most), !most);
+        let saturated = b.smax(b.smin(value, most), !most);
         b.or(b.shl(packed, u64::from(bits)), b.resize(b.field(saturated, 0, bits, false), Width::B64, false))
     })
 }

@@ -70,16 +70,16 @@ pub fn sample(handle: &Handle<'_, '_>, op: ImageOp, form: ImageForm, arguments: 
 /// Vulkan leaves a fetch beyond the edge undefined, where NVIDIA's driver clamps it.
 pub fn fetch(handle: &Handle<'_, '_>, form: ImageForm, arguments: &[Value]) -> Values {
     let b = handle.b;
-    let below = |value, count| b.extreme(false, false, value, b.sub(count, 1));
+    let below = |value, count| b.umin(value, b.sub(count, 1));
     let level = if form.has_level { below(arguments[DETAIL], handle.word(ViewEntry::LEVELS)) } else { b.word(0) };
     let coordinate = |axis: usize| {
         // No image is so large that this limit matters, and with it the offset cannot wrap round.
-        let at = b.extreme(true, true, b.extreme(false, true, arguments[COORDINATES + axis], 1 << 30), 3 << 30);
+        let at = b.smax(b.smin(arguments[COORDINATES + axis], 1 << 30), 3 << 30);
         let at = match b.as_constant(arguments[OFFSET + axis]) {
             Some(0) => arguments[COORDINATES + axis],
             _ => b.add(at, kept_offset(b, arguments[OFFSET + axis])),
         };
-        below(b.extreme(true, true, at, 0), extent(handle, axis as u32, level))
+        below(b.smax(at, 0), extent(handle, axis as u32, level))
     };
     let mut all: Vec<_> = (0..form.geometry.axes.into()).map(coordinate).collect();
     if form.geometry.layered {
@@ -117,7 +117,7 @@ pub fn query(handle: &Handle<'_, '_>, query: ImageQuery, level: Value) -> Value 
 
 fn extent(handle: &Handle<'_, '_>, axis: u32, level: Value) -> Value {
     let b = handle.b;
-    b.extreme(true, false, b.shr(handle.word(ViewEntry::SIZE + axis), level, false), 1)
+    b.umax(b.shr(handle.word(ViewEntry::SIZE + axis), level, false), 1)
 }
 
 fn counts_texels(handle: &Handle<'_, '_>) -> Value {

@@ -39,7 +39,7 @@ impl<'b, 'f> Exchange<'b, 'f> {
     pub fn of_lane(&mut self, function: LaneFunction) -> Value {
         let b = self.b;
         *self.lane_functions.entry(function).or_insert_with(|| {
-            let lane = b.value(Op::Special(Special::LaneId), &[], Width::B32);
+            let lane = b.special(Special::LaneId);
             let term =
                 |it: Field| b.shl(b.and(b.shr(lane, u64::from(it.from), false), u64::from(it.mask)), u64::from(it.to));
             let varying = function.fields().into_iter().map(term).fold(b.word(0), |sum, term| b.or(sum, term));

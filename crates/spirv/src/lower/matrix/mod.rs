@@ -14,7 +14,7 @@ mod shuffled;
 mod tests;
 
 use cuvee_ptx::matrix::{Element, Fragment, Instruction, LANES, Product};
-use cuvee_ssa::analysis::reachable_blocks;
+use cuvee_ssa::analysis::{reachable_blocks, reachable_insts};
 use cuvee_ssa::{Block, Builder, Function, InstData, Op, Replacements, Value, Values};
 use rustc_hash::FxHashSet;
 
@@ -50,7 +50,7 @@ fn usable_matrices<'t>(function: &Function, target: &'t Target) -> &'t [Cooperat
         Op::Matrix(Instruction::Product(Product { shape, .. })) => u64::from(shape.m * shape.n * shape.k),
         _ => 0,
     };
-    let all: u64 = reachable_blocks(function).into_iter().flat_map(|block| function.insts_of(block)).map(terms).sum();
+    let all: u64 = reachable_insts(function).map(terms).sum();
     if target.subgroup_width < LANES && all > MAX_NARROW_TERMS { &[] } else { &target.matrices }
 }
 

@@ -1,6 +1,6 @@
 //! Where each part's values are.
 
-use cuvee_ssa::{Block, Op, Value, Values, Variable, Width};
+use cuvee_ssa::{Block, Value, Values, Variable, Width};
 
 use super::Lockstep;
 
@@ -24,15 +24,15 @@ impl Lockstep<'_, '_> {
 
     fn variable(&mut self, part: usize, cell: Cell) -> Variable {
         let width = self.width(cell);
-        *self.cells.entry((part, cell)).or_insert_with(|| self.b.function_mut().variables.push(width))
+        *self.cells.entry((part, cell)).or_insert_with(|| self.b.add_variable(width))
     }
 
     pub(super) fn get(&mut self, part: usize, cell: Cell) -> Value {
-        self.b.emit(Op::Get(self.variable(part, cell)), &[], &[self.width(cell)])[0]
+        self.b.get(self.variable(part, cell))
     }
 
     pub(super) fn set(&mut self, part: usize, cell: Cell, value: Value) {
-        self.b.emit(Op::Set(self.variable(part, cell)), &[value], &[]);
+        self.b.set(self.variable(part, cell), value);
     }
 
     pub(super) fn reset(&mut self, part: usize, cell: Cell) {

@@ -8,7 +8,7 @@ mod release;
 mod saved;
 
 use cuvee_ptx::ir::{BarrierOp, Comparison, Shuffle, WarpOp};
-use cuvee_ssa::analysis::{Dominators, Loops, reachable_blocks, waiting_loops};
+use cuvee_ssa::analysis::{Dominators, Loops, reachable_blocks, reachable_insts, waiting_loops};
 use cuvee_ssa::{
     Block, Builder, Edge, End, Function, InstData, Op, Trap, Value, Values, Variable, Width, passes, rewrite,
 };
@@ -16,7 +16,7 @@ use cuvee_ssa::{
 use super::hazards::{self, is_aligned};
 use super::{Analysis, Layout, Level};
 use crate::context::Context;
-use crate::graph::{instructions, isolate};
+use crate::graph::isolate;
 use crate::intrinsic::Intrinsic;
 use crate::report::fault::has_faulted;
 use crate::{Refusal, Target};
@@ -29,7 +29,7 @@ pub fn mark_waits(function: &mut Function, context: &Context<'_>) -> Result<(), 
     let tree = Dominators::new(function);
     let loops = Loops::new(function, &tree).expect("every loop has one entry");
     let faults = |inst: &InstData| matches!(inst.op, Op::Trap(_) | Op::Builtin(_) | Op::Image(..) | Op::Allocate(_));
-    let may_fault = context.options.loop_limit.is_some() || instructions(function).any(faults);
+    let may_fault = context.options.loop_limit.is_some() || reachable_insts(function).any(faults);
     for id in waiting_loops(function, &loops) {
         let header = loops.loops[id].header;
         for &latch in tree.predecessors[header].iter().filter(|&&from| tree.dominates(header, from)) {
@@ -58,8 +58,8 @@ pub fn schedule(function: &mut Function, block: [u32; 3], target: &Target) -> Re
     if threads == 1 {
         rewrite(function, |_, inst| is_yield(inst).then(Values::new));
     }
-    let has = |level| instructions(function).any(|inst| Level::of(inst.op) == level);
-    let (yields, layout) = (instructions(function).any(is_yield), Layout::new(block, has(Level::Warp), target));
+    let has = |level| reachable_insts(function).any(|inst| Level::of(inst.op) == level);
+    let (yields, layout) = (reachable_insts(function).any(is_yield), Layout::new(block, has(Level::Warp), target));
     if !yields && !has(Level::Block) && !layout.has_warps {
         return Ok(());
     }
@@ -71,8 +71,8 @@ pub fn schedule(function: &mut Function, block: [u32; 3], target: &Target) -> Re
         }
         _ => true,
     };
-    let is_for_some = !instructions(function).all(is_for_all);
-    let barriers = instructions(function).filter(|inst| Level::of(inst.op) == Level::Block);
+    let is_for_some = !reachable_insts(function).all(is_for_all);
+    let barriers = reachable_insts(function).filter(|inst| Level::of(inst.op) == Level::Block);
     let mut numbers = barriers.map(|inst| function.as_constant(inst.arguments[0]));
     let has_one_number = numbers.next().is_none_or(|first| first.is_some() && numbers.all(|number| number == first));
     drop(numbers);
@@ -120,7 +120,7 @@ fn take_turns(function: &mut Function, warps_part: bool, counts_arrivals: bool) 
     let b = Builder::new(function, Function::ENTRY);
     let mut state = State::new(&b, counts_arrivals);
     let [top, choose, settle, finish] = [(); 4].map(|()| b.add_block());
-    let (point, mut resumes) = (b.function_mut().variables.push(Width::B32), vec![Edge::from(start)]);
+    let (point, mut resumes) = (b.add_variable(Width::B32), vec![Edge::from(start)]);
     for block in ends {
         b.block.set(block);
         state.wait_for(&b, b.word(Waits::EXITED));
@@ -130,7 +130,7 @@ fn take_turns(function: &mut Function, warps_part: bool, counts_arrivals: bool) 
         let stop = Stop::open(&b, block);
         let results = stop.wait(&b, &mut state);
         saved.save(&b, block);
-        set(&b, point, b.word(number));
+        b.set(point, b.word(number));
         b.end(End::Jump(settle.into()));
 
         b.block.set(b.add_block());
@@ -145,7 +145,7 @@ fn take_turns(function: &mut Function, warps_part: bool, counts_arrivals: bool) 
     b.block.set(top);
     b.end(End::Branch(state.is(&b, Waits::NOTHING), [choose.into(), settle.into()]));
     b.block.set(choose);
-    b.end(End::Switch(get(&b, point), resumes));
+    b.end(End::Switch(b.get(point), resumes));
     b.block.set(settle);
     let goes_on = state.release(&b);
     b.end(End::Branch(goes_on, [top.into(), finish.into()]));
@@ -196,7 +196,7 @@ impl Stop {
         self.results
             .iter()
             .zip(results)
-            .for_each(|(variable, &value)| variable.iter().for_each(|&it| set(b, it, value)));
+            .for_each(|(variable, &value)| variable.iter().for_each(|&it| b.set(it, value)));
         b.end(End::Jump(self.next.into()));
     }
 
@@ -210,9 +210,9 @@ impl Stop {
                 let count = state.wait_at_barrier(b, op, arguments);
                 Box::new(move |b| match op {
                     BarrierOp::Sync | BarrierOp::Arrive => Values::new(),
-                    BarrierOp::Count => Values::from_slice(&[get(b, count)]),
-                    BarrierOp::All => Values::from_slice(&[b.compare(get(b, count), Comparison::Eq, 0)]),
-                    BarrierOp::Any => Values::from_slice(&[b.compare(get(b, count), Comparison::Ne, 0)]),
+                    BarrierOp::Count => Values::from_slice(&[b.get(count)]),
+                    BarrierOp::All => Values::from_slice(&[b.compare(b.get(count), Comparison::Eq, 0)]),
+                    BarrierOp::Any => Values::from_slice(&[b.compare(b.get(count), Comparison::Ne, 0)]),
                 })
             }
             Op::Warp(op) => {
@@ -226,7 +226,7 @@ impl Stop {
                 b.block.set(stops);
                 let op = if matches!(op, WarpOp::Shuffle(_)) { WarpOp::Shuffle(Shuffle::Index) } else { op };
                 let results = state.wait_in_warp(b, op, arguments, &widths);
-                Box::new(move |b| results.iter().map(|&result| get(b, result)).collect())
+                Box::new(move |b| results.iter().map(|&result| b.get(result)).collect())
             }
             _ => {
                 state.give_way();
@@ -234,13 +234,4 @@ impl Stop {
             }
         }
     }
-}
-
-fn get(b: &Builder<'_>, variable: Variable) -> Value {
-    let width = b.function().variables[variable];
-    b.emit(Op::Get(variable), &[], &[width])[0]
-}
-
-fn set(b: &Builder<'_>, variable: Variable, value: Value) {
-    b.emit(Op::Set(variable), &[value], &[]);
 }

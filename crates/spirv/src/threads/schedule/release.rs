@@ -5,8 +5,6 @@ use cuvee_ptx::ir::Comparison::{Eq, Ge, Lt, Ne};
 use cuvee_ptx::ir::{BarrierOp, Special, WarpOp};
 use cuvee_ssa::{Builder, Op, Value, Variable, Width};
 
-use super::{get, set};
-
 const BARRIERS: u64 = 16;
 
 /// The numbers that say what a thread waits for.
@@ -48,10 +46,6 @@ pub struct State {
     warp_operations: Vec<WarpOperation>,
 }
 
-fn variable(b: &Builder<'_>, width: Width) -> Variable {
-    b.function_mut().variables.push(width)
-}
-
 fn across_block(b: &Builder<'_>, op: BarrierOp, holds: Value) -> Value {
     let width = if op == BarrierOp::Count { Width::B32 } else { Width::Pred };
     b.emit(Op::Barrier { op, aligned: true }, &[b.word(0), b.word(0), holds], &[width])[0]
@@ -63,8 +57,8 @@ fn ballot(b: &Builder<'_>, holds: Value) -> Value {
 
 impl State {
     pub fn new(b: &Builder<'_>, counts_arrivals: bool) -> Self {
-        let [waits, alive, expected, count] = [(); 4].map(|()| variable(b, Width::B32));
-        let [only_arrives, vote] = [(); 2].map(|()| variable(b, Width::Pred));
+        let [waits, alive, expected, count] = [(); 4].map(|()| b.add_variable(Width::B32));
+        let [only_arrives, vote] = [(); 2].map(|()| b.add_variable(Width::Pred));
         let warp_operations = Vec::new();
         let (barriers, has_votes, has_yields) = (0, false, false);
         Self {
@@ -83,11 +77,11 @@ impl State {
     }
 
     pub fn is(&self, b: &Builder<'_>, waits: u64) -> Value {
-        b.compare(get(b, self.waits), Eq, waits)
+        b.compare(b.get(self.waits), Eq, waits)
     }
 
     pub fn wait_for(&self, b: &Builder<'_>, waits: Value) {
-        set(b, self.waits, waits);
+        b.set(self.waits, waits);
     }
 
     /// The thread can go on in the next round.
@@ -101,16 +95,16 @@ impl State {
         self.barriers |= b.as_constant(number).map_or(u32::MAX, |number| 1 << number);
         self.has_votes |= arguments.len() > 2;
         let vote = arguments.get(2).map(|&vote| if op == BarrierOp::All { b.not(vote) } else { vote });
-        set(b, self.vote, vote.unwrap_or_else(|| b.constant(Width::Pred, 0)));
-        set(b, self.expected, arguments[1]);
-        set(b, self.only_arrives, b.constant(Width::Pred, (op == BarrierOp::Arrive).into()));
+        b.set(self.vote, vote.unwrap_or_else(|| b.constant(Width::Pred, 0)));
+        b.set(self.expected, arguments[1]);
+        b.set(self.only_arrives, b.constant(Width::Pred, (op == BarrierOp::Arrive).into()));
         self.wait_for(b, b.add(number, Waits::AT_BARRIER));
         self.count
     }
 
     /// Whether `present` has every member of a warp operation that has not exited.
     pub fn has_all(&self, b: &Builder<'_>, arguments: &[Value], present: Value) -> Value {
-        b.compare(b.and(b.and(arguments[arguments.len() - 1], get(b, self.alive)), b.not(present)), Eq, 0)
+        b.compare(b.and(b.and(arguments[arguments.len() - 1], b.get(self.alive)), b.not(present)), Eq, 0)
     }
 
     /// Returns where the results will be.
@@ -122,16 +116,16 @@ impl State {
         results: &[Width],
     ) -> Vec<Variable> {
         let place = self.warp_operations.iter().position(|known| known.op == op).unwrap_or_else(|| {
-            let arguments = arguments.iter().map(|&argument| variable(b, b.width(argument))).collect();
+            let arguments = arguments.iter().map(|&argument| b.add_variable(b.width(argument))).collect();
             self.warp_operations.push(WarpOperation {
                 op,
                 arguments,
-                results: results.iter().map(|&it| variable(b, it)).collect(),
+                results: results.iter().map(|&it| b.add_variable(it)).collect(),
             });
             self.warp_operations.len() - 1
         });
         let operation = &self.warp_operations[place];
-        operation.arguments.iter().zip(arguments).for_each(|(&variable, &value)| set(b, variable, value));
+        operation.arguments.iter().zip(arguments).for_each(|(&variable, &value)| b.set(variable, value));
         self.wait_for(b, b.word(Waits::IN_WARP + place as u64));
         operation.results.clone()
     }
@@ -143,7 +137,7 @@ impl State {
     /// Comes before the first round, and at the end of each.
     pub fn start(&self, b: &Builder<'_>) {
         if self.may_be_stuck() {
-            set(b, self.alive, ballot(b, b.not(self.is(b, Waits::EXITED))));
+            b.set(self.alive, ballot(b, b.not(self.is(b, Waits::EXITED))));
         }
     }
 
@@ -154,7 +148,7 @@ impl State {
         if self.counts_arrivals {
             self.release_named_barriers(b);
         } else if self.barriers != 0 {
-            let waits = get(b, self.waits);
+            let waits = b.get(self.waits);
             let is_elsewhere = b.or(b.compare(waits, Eq, Waits::NOTHING), b.compare(waits, Ge, Waits::IN_WARP));
             let is_complete = match self.has_yields || !self.warp_operations.is_empty() {
                 true => b.not(across_block(b, BarrierOp::Any, is_elsewhere)),
@@ -171,13 +165,13 @@ impl State {
 
     fn release_in_warp(&self, b: &Builder<'_>, waits: u64, operation: &WarpOperation) {
         b.when(self.is(b, waits), || {
-            let arguments: Vec<_> = operation.arguments.iter().map(|&argument| get(b, argument)).collect();
+            let arguments: Vec<_> = operation.arguments.iter().map(|&argument| b.get(argument)).collect();
             let members = [arguments[arguments.len() - 1], b.word(u64::MAX)];
             let alike = b.emit(Op::Warp(WarpOp::MatchAny(Type::B32)), &members, &[Width::B32])[0];
             b.when(self.has_all(b, &arguments, alike), || {
                 let widths: Vec<_> = operation.results.iter().map(|&result| b.function().variables[result]).collect();
                 let results = b.emit(Op::Warp(operation.op), &arguments, &widths);
-                operation.results.iter().zip(results).for_each(|(&variable, value)| set(b, variable, value));
+                operation.results.iter().zip(results).for_each(|(&variable, value)| b.set(variable, value));
                 self.wait_for(b, b.word(Waits::NOTHING));
             });
         });
@@ -187,29 +181,29 @@ impl State {
         let is_there = self.is(b, waits);
         let goes = b.and(is_there, is_complete);
         if self.has_votes {
-            let count = across_block(b, BarrierOp::Count, b.and(is_there, get(b, self.vote)));
-            set(b, self.count, b.select(goes, count, get(b, self.count)));
+            let count = across_block(b, BarrierOp::Count, b.and(is_there, b.get(self.vote)));
+            b.set(self.count, b.select(goes, count, b.get(self.count)));
         }
-        self.wait_for(b, b.select(goes, Waits::NOTHING, get(b, self.waits)));
+        self.wait_for(b, b.select(goes, Waits::NOTHING, b.get(self.waits)));
     }
 
     /// As on a GPU, a barrier counts warps. One has arrived once all its threads that have not exited are there.
     fn release_named_barriers(&self, b: &Builder<'_>) {
-        let (alive, lane) = (get(b, self.alive), b.value(Op::Special(Special::LaneId), &[], Width::B32));
+        let (alive, lane) = (b.get(self.alive), b.special(Special::LaneId));
         let leads = b.compare(b.and(alive, b.neg(alive)), Eq, b.shl(b.word(1), lane));
         let living = across_block(b, BarrierOp::Count, leads);
         for number in (0..BARRIERS).filter(|number| self.barriers >> number & 1 != 0) {
-            let (is_there, arrivals) = (self.is(b, Waits::AT_BARRIER + number), variable(b, Width::B32));
+            let (is_there, arrivals) = (self.is(b, Waits::AT_BARRIER + number), b.add_variable(Width::B32));
             let arrives = b.and(is_there, b.compare(ballot(b, is_there), Eq, alive));
-            let warps = b.add(get(b, arrivals), across_block(b, BarrierOp::Count, b.and(arrives, leads)));
-            let expected = get(b, self.expected);
+            let warps = b.add(b.get(arrivals), across_block(b, BarrierOp::Count, b.and(arrives, leads)));
+            let expected = b.get(self.expected);
             let needed = b.select(b.compare(expected, Eq, 0), b.shl(living, 5), expected);
             let asks = b.or(arrives, self.is(b, Waits::COUNTED + number));
             let is_complete =
                 across_block(b, BarrierOp::Any, b.and(asks, b.not(b.compare(b.shl(warps, 5), Lt, needed))));
-            set(b, arrivals, b.select(is_complete, 0, warps));
-            let after = b.select(get(b, self.only_arrives), Waits::NOTHING, b.word(Waits::COUNTED + number));
-            self.wait_for(b, b.select(arrives, after, get(b, self.waits)));
+            b.set(arrivals, b.select(is_complete, 0, warps));
+            let after = b.select(b.get(self.only_arrives), Waits::NOTHING, b.word(Waits::COUNTED + number));
+            self.wait_for(b, b.select(arrives, after, b.get(self.waits)));
             self.let_go(b, Waits::COUNTED + number, is_complete);
         }
     }

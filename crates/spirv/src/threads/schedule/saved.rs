@@ -7,7 +7,6 @@ use cuvee_ssa::analysis::{Dominators, reachable_blocks};
 use cuvee_ssa::{Block, Builder, End, Function, Op, Value, Variable, Width};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{get, set};
 use crate::graph::values_used_elsewhere;
 
 pub struct Saved {
@@ -43,11 +42,11 @@ impl Saved {
     }
 
     pub fn save(&self, b: &Builder<'_>, stop: Block) {
-        self.slots[stop].iter().for_each(|&(variable, slot)| set(b, slot, get(b, variable)));
+        self.slots[stop].iter().for_each(|&(variable, slot)| b.set(slot, b.get(variable)));
     }
 
     pub fn restore(&self, b: &Builder<'_>, stop: Block) {
-        self.slots[stop].iter().for_each(|&(variable, slot)| set(b, variable, get(b, slot)));
+        self.slots[stop].iter().for_each(|&(variable, slot)| b.set(variable, b.get(slot)));
     }
 }
 
@@ -90,7 +89,7 @@ pub fn demote(function: &mut Function) {
         variables[value] = Some(function.variables.push(function.width(value)));
     }
     let b = Builder::new(function, Function::ENTRY);
-    let read = |value: Value| variables[value].map_or(value, |variable| get(&b, variable));
+    let read = |value: Value| variables[value].map_or(value, |variable| b.get(variable));
     for &block in &blocks {
         let mut end = b.function().blocks[block].end.clone();
         for edge in end.edges_mut().iter_mut().filter(|edge| !edge.arguments.is_empty()) {
@@ -101,7 +100,7 @@ pub fn demote(function: &mut Function) {
                 .iter()
                 .flat_map(|&it| variables[it])
                 .zip(values)
-                .for_each(|(variable, value)| set(&b, variable, value));
+                .for_each(|(variable, value)| b.set(variable, value));
             b.end(End::Jump(edge.to.into()));
             *edge = b.block.get().into();
         }
@@ -123,7 +122,7 @@ pub fn demote(function: &mut Function) {
         b.function_mut().blocks[block].insts.extend(&data.insts);
         for &inst in &data.insts {
             let results = b.function().insts[inst].results.clone();
-            results.into_iter().for_each(|result| variables[result].iter().for_each(|&it| set(&b, it, result)));
+            results.into_iter().for_each(|result| variables[result].iter().for_each(|&it| b.set(it, result)));
         }
         b.end(data.end);
     }

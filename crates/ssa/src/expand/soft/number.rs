@@ -34,7 +34,7 @@ impl Expander<'_, '_> {
 
     /// 1 if any bit is set, and otherwise 0.
     pub(super) fn sticky(&self, lost: Value) -> Value {
-        self.extreme(false, false, lost, 1)
+        self.umin(lost, 1)
     }
 
     pub(super) fn unpack(&self, bits: Value, ty: Type, ftz: bool) -> Number {
@@ -54,7 +54,7 @@ impl Expander<'_, '_> {
         if ftz {
             return normal;
         }
-        let exponent = self.extreme(true, true, normal.exponent, (1 - format.bias()) as u64);
+        let exponent = self.smax(normal.exponent, (1 - format.bias()) as u64);
         let (digits, is_zero) = (self.select(is_tiny, placed, normal.digits), self.compare(size, Eq, 0));
         self.normalized(Number { exponent, digits, is_zero, ..normal })
     }
@@ -87,10 +87,10 @@ impl Expander<'_, '_> {
         // This is one less than the exponent's field, since the leading digit is added to it.
         let mut field = self.add(number.exponent, (format.bias() - 1) as u64);
         if !mode.ftz {
-            let amount = self.extreme(false, true, self.extreme(true, true, self.neg(field), 0), top);
+            let amount = self.smin(self.smax(self.neg(field), 0), top);
             let kept = self.shr(digits, amount, false);
             digits = self.or(kept, self.resize(self.compare(self.shl(kept, amount), Ne, digits), width, false));
-            field = self.extreme(true, true, field, 0);
+            field = self.smax(field, 0);
         }
 
         let dropped = top - u64::from(format.digits);
@@ -108,11 +108,10 @@ impl Expander<'_, '_> {
         let rounded = self.add(kept, self.shr(self.add(self.and(digits, all), nudge), dropped, false));
 
         // Digits that overflow carry into the exponent.
-        let bounded = self.resize(self.extreme(false, true, field, (1 << format.exponent_bits) - 1), width, true);
+        let bounded = self.resize(self.smin(field, (1 << format.exponent_bits) - 1), width, true);
         let infinity = format.infinity() - u64::from(mode.finite);
         let largest = self.select(is_inward, format.infinity() - 1, constant(infinity));
-        let mut size =
-            self.extreme(false, false, self.add(self.shl(bounded, u64::from(format.digits)), rounded), largest);
+        let mut size = self.umin(self.add(self.shl(bounded, u64::from(format.digits)), rounded), largest);
         let mut is_zero = number.is_zero;
         if mode.ftz {
             let carry = self.resize(self.shr(rounded, u64::from(format.digits + 1), false), Width::B32, false);

@@ -31,7 +31,7 @@ impl Expander<'_, '_> {
     /// The lowest bit of the result is set if any set bit is lost.
     fn shift_long_down(&self, [high, low]: Long, amount: Value) -> Long {
         let (width, bits) = (self.width(high), u64::from(self.width(high).bits()));
-        let (amount, zero) = (self.extreme(false, false, amount, 2 * bits - 1), self.constant(width, 0));
+        let (amount, zero) = (self.umin(amount, 2 * bits - 1), self.constant(width, 0));
         // Amounts count modulo the width, so this shifts by the width less the amount, even where that is all of it.
         let spilled = |word| self.shl(self.shl(word, 1), self.not(amount));
         let (upper, crossing) = (self.shr(high, amount, false), spilled(high));
