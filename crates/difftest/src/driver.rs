@@ -64,14 +64,6 @@ impl Driver {
         *unsafe { self.0.get::<T>(name) }.unwrap_or_else(|error| panic!("the driver lacks {name}: {error}"))
     }
 
-    /// The first device's name.
-    pub fn device_name(&self) -> Result<String, Code> {
-        let mut name = [0_u8; 256];
-        // SAFETY: the buffer has the stated size.
-        unsafe { cu!(self, cuDeviceGetName(name.as_mut_ptr(), 255_i32, 0_i32)) }?;
-        Ok(text(&name))
-    }
-
     /// Makes a context on the first device, current on this thread.
     pub fn context(self) -> Result<Context, Code> {
         let mut handle = 0;

@@ -124,6 +124,10 @@ impl MemoryMap {
         self.write().heap_limit = bytes;
     }
 
+    pub fn heap_limit(&self) -> u64 {
+        self.read().heap_limit
+    }
+
     pub(crate) fn hold(&self, address: u64) -> Option<Held> {
         self.read().find(address).map(|(start, entry)| Held { start, size: entry.size, owner: entry.owner.clone() })
     }

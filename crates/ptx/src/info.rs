@@ -27,8 +27,6 @@ pub struct LaunchBounds {
     pub max_threads: Option<u32>,
     /// `.reqntid`.
     pub required_block: Option<[u32; 3]>,
-    /// `.reqnctapercluster`.
-    pub required_cluster: Option<[u32; 3]>,
 }
 
 /// One parameter of a kernel, and where its argument lies in the launch's argument bytes.
@@ -63,11 +61,8 @@ bitflags::bitflags! {
         const WRITABLE_VARIABLES = 1 << 8;
         /// It asks for the workspace of a cooperative launch, without which `grid.sync()` traps.
         const COOPERATIVE_LAUNCH = 1 << 9;
-        const BARRIERS = 1 << 10;
-        const WARP_OPERATIONS = 1 << 11;
-        const ATOMICS = 1 << 12;
-        const MATRICES = 1 << 13;
-        const DOUBLE_PRECISION = 1 << 14;
+        const MATRICES = 1 << 10;
+        const DOUBLE_PRECISION = 1 << 11;
     }
 }
 

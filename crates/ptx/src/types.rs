@@ -114,3 +114,13 @@ impl Space {
         })
     }
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Rounding {
+    #[default]
+    NearestEven,
+    NearestAway,
+    Zero,
+    Down,
+    Up,
+}

@@ -179,14 +179,11 @@ fn sum_of_product<T: Add<Output = T> + Mul<Output = T>>(sum: T, a: T, b: T) -> T
     sum + a * b
 }
 
-fn fused(rounding: matrix::Rounding, operands: [u64; 3]) -> u64 {
+fn fused(rounding: Rounding, operands: [u64; 3]) -> u64 {
     let [a, b, c] = operands.map(f64::from_bits);
-    let rounding = match rounding {
-        matrix::Rounding::NearestEven => return a.mul_add(b, c).to_bits(),
-        matrix::Rounding::Zero => Rounding::Zero,
-        matrix::Rounding::Down => Rounding::Down,
-        matrix::Rounding::Up => Rounding::Up,
-    };
+    if rounding == Rounding::NearestEven {
+        return a.mul_add(b, c).to_bits();
+    }
     evaluate(
         &cuvee_ssa::Arithmetic::Float(FloatOp::Fma, Type::F64, FloatMode { rounding, ..FloatMode::default() }),
         operands,

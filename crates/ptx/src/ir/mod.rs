@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use crate::graph::reverse_postorder;
 use crate::syntax::SparseBytes;
+pub use crate::types::Rounding;
 use crate::{Error, KernelInfo, Position, SourceMap, Space, Type};
 
 #[derive(Clone, Debug)]
@@ -128,21 +129,6 @@ pub struct Instruction {
     /// `None` discards a result.
     pub results: Vec<Option<Register>>,
     pub arguments: Vec<Operand>,
-}
-
-impl Instruction {
-    /// The registers that it reads, the guard's included.
-    pub fn reads(&self) -> impl Iterator<Item = Register> {
-        let arguments = self.arguments.iter().filter_map(|argument| match argument {
-            Operand::Register(register) | Operand::Not(register) => Some(*register),
-            _ => None,
-        });
-        arguments.chain(self.guard.map(|guard| guard.register))
-    }
-
-    pub fn writes(&self) -> impl Iterator<Item = Register> {
-        self.results.iter().flatten().copied()
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

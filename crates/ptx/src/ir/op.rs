@@ -1,5 +1,6 @@
 //! What an instruction does. The PTX manual defines each operation under the opcode named here.
 
+use super::Rounding;
 use super::{Access, AtomicOp, FunctionId, ImageForm, ImageOp, Label, MemoryBarrierOp, Ordering, Scope};
 use crate::{Space, Type, matrix};
 
@@ -219,16 +220,6 @@ pub enum FloatOp {
     Tanh,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Rounding {
-    #[default]
-    NearestEven,
-    NearestAway,
-    Zero,
-    Down,
-    Up,
-}
-
 /// The modifiers of floating-point instructions and conversions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FloatMode {
@@ -368,6 +359,18 @@ pub enum Reduction {
     And,
     Or,
     Xor,
+}
+
+impl Reduction {
+    /// The number that changes no result, which a lane gives if it takes no part.
+    pub fn identity(self) -> u32 {
+        match self {
+            Self::Min { signed: true } => 0x7fff_ffff,
+            Self::Max { signed: true } => 0x8000_0000,
+            Self::Min { signed: false } | Self::And => 0xffff_ffff,
+            Self::Max { signed: false } | Self::Add | Self::Or | Self::Xor => 0,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -21,7 +21,7 @@ pub use fragment::{Bit, Cell, Fragment, Source};
 pub use lane::{Field, LANE_BITS, LANES, LaneFunction};
 pub use moves::{Direction, RowTransfer, TileTransfer, Transpose};
 pub use parse::Refusal;
-pub use product::{Arithmetic, Product, Rounding};
+pub use product::{Arithmetic, Product};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Instruction {

@@ -2,10 +2,9 @@
 
 use super::Element::{self, B1, B16, Bf16, E4m3, E5m2, F16, F32, F64, S4, S8, S32, Tf32, U4, U8};
 use super::product::Layout;
-use super::{
-    Arithmetic, Direction, Instruction, Order, Product, Role, Rounding, RowTransfer, Shape, TileTransfer, Transpose,
-};
+use super::{Arithmetic, Direction, Instruction, Order, Product, Role, RowTransfer, Shape, TileTransfer, Transpose};
 use crate::Space;
+use crate::types::Rounding;
 
 /// Why an instruction has no form.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -53,9 +52,6 @@ const WMMA: [Family; 7] = [
 ];
 
 impl Instruction {
-    /// The opcodes that [`parse`](Self::parse) knows.
-    pub const OPCODES: [&str; 5] = ["mma", "wmma", "ldmatrix", "stmatrix", "movmatrix"];
-
     /// `modifiers` have no dots. The `load` of `wmma.load` is one of them.
     pub fn parse(opcode: &str, modifiers: &[&str]) -> Result<Self> {
         let mut parser = Parser { opcode, written: modifiers, left: modifiers.to_vec() };

@@ -1,6 +1,7 @@
 //! `mma` and `wmma.mma`.
 
 use super::{Cell, Element, Fragment, Order, Role, Shape, Source, layouts};
+use crate::types::Rounding;
 
 /// `D = A * B + C`. Element `index` of D is its [`addend`](Self::addend), plus the product of its
 /// [`factors`](Self::factors) for each `k` below `shape.k`.
@@ -42,14 +43,6 @@ pub enum Arithmetic {
     AndCount,
     /// `.xor.popc`: as `Wrapping`, but each term is `a ^ b`.
     XorCount,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Rounding {
-    NearestEven,
-    Zero,
-    Down,
-    Up,
 }
 
 impl Product {

@@ -15,10 +15,6 @@ impl Instruction<'_> {
             "mapa" | "getctarank" | "clusterlaunchcontrol" => Features::CLUSTERS,
             "alloca" => Features::UNBOUNDED_STACK,
             "tex" | "tld4" | "txq" | "suld" | "sust" | "sured" | "suq" => Features::IMAGES,
-            "bar" if self.modifiers.contains(&"warp") => Features::WARP_OPERATIONS,
-            "bar" | "barrier" => Features::BARRIERS,
-            "shfl" | "vote" | "match" | "redux" | "elect" | "activemask" => Features::WARP_OPERATIONS,
-            "atom" | "red" => Features::ATOMICS,
             "mma" | "wmma" | "wgmma" | "ldmatrix" | "stmatrix" | "movmatrix" | "tcgen05" => Features::MATRICES,
             _ => Features::empty(),
         };

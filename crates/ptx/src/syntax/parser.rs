@@ -347,7 +347,6 @@ impl<'a> Tokens<'a> {
             match name {
                 "maxntid" => bounds.max_threads = Some(extents.into_iter().fold(1, u32::saturating_mul)),
                 "reqntid" => bounds.required_block = Some(extents),
-                "reqnctapercluster" => bounds.required_cluster = Some(extents),
                 _ => {}
             }
         }

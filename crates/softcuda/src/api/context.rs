@@ -170,10 +170,7 @@ extern "C" fn cuCtxSetLimit(limit: u32, value: usize) -> Status {
         match limit {
             // A driver may round a limit up, and every thread has this much beyond what its kernel is known to need.
             LIMIT_STACK_SIZE if value <= RECURSION_STACK_BYTES as usize => {}
-            LIMIT_MALLOC_HEAP_SIZE => {
-                context.heap_limit.store(value, Ordering::Relaxed);
-                context.engine.memory.map.set_heap_limit(value as u64);
-            }
+            LIMIT_MALLOC_HEAP_SIZE => context.engine.memory.map.set_heap_limit(value as u64),
             _ => return Err(unsupported_limit(&format!("cuCtxSetLimit of limit {limit} to {value}"))),
         }
         Ok(())
@@ -188,7 +185,7 @@ fn unsupported_limit(call: &str) -> Error {
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxGetLimit(value: Out<usize>, limit: u32) -> Status {
     produce(value, || match limit {
-        LIMIT_MALLOC_HEAP_SIZE => Ok(Context::current()?.heap_limit.load(Ordering::Relaxed)),
+        LIMIT_MALLOC_HEAP_SIZE => Ok(Context::current()?.engine.memory.map.heap_limit() as usize),
         LIMIT_STACK_SIZE => Context::current().map(|_| RECURSION_STACK_BYTES as usize),
         _ => Err(unsupported_limit(&format!("cuCtxGetLimit of limit {limit}"))),
     })

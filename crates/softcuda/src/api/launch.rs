@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 
 use cuvee_jit::KernelInfo;
+use cuvee_ptx::limits::MAX_PARAMETER_BYTES;
 
 use super::{Status, call, slice};
 use crate::context::Lane;
@@ -17,8 +18,6 @@ pub(super) type List = *const *const c_void;
 const EXTRA_END: usize = 0;
 const EXTRA_BUFFER: usize = 1;
 const EXTRA_SIZE: usize = 2;
-/// The most bytes of arguments that any CUDA kernel takes.
-const MAX_ARGUMENT_BYTES: usize = 32_764;
 
 /// `CUlaunchConfig`.
 #[repr(C)]
@@ -88,7 +87,7 @@ unsafe fn read_buffer(info: &KernelInfo, mut extra: List) -> Result<Vec<u8>> {
         }
     }
     // A C struct of the arguments may have padding at its end.
-    require((info.parameter_bytes as usize..=MAX_ARGUMENT_BYTES).contains(&size))?;
+    require((info.parameter_bytes as usize..=MAX_PARAMETER_BYTES as usize).contains(&size))?;
     // SAFETY: the buffer holds `size` bytes, which is no fewer.
     Ok(unsafe { slice(buffer, info.parameter_bytes as usize) }?.to_vec())
 }

@@ -2,7 +2,6 @@
 
 pub mod current;
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -15,7 +14,6 @@ use crate::stream::{Mark, Stream};
 
 /// How long a context's destruction lets work go on. After that, a kernel that never ends cannot hold up an exit.
 const GRACE: Duration = Duration::from_secs(2);
-const DEFAULT_HEAP_BYTES: usize = 8 << 20;
 
 pub struct Context {
     pub handle: Handle,
@@ -24,7 +22,6 @@ pub struct Context {
     pub flags: u32,
     pub engine: Arc<Engine>,
     pub default_stream: Arc<Stream>,
-    pub heap_limit: AtomicUsize,
     /// All but the default one. A destroyed stream stays until its work is done.
     streams: Mutex<Vec<Arc<Stream>>>,
 }
@@ -37,7 +34,6 @@ impl Context {
             flags,
             engine: Arc::new(Engine::new(Settings::read())),
             default_stream: Arc::new(Stream::new(handle, 0)),
-            heap_limit: AtomicUsize::new(DEFAULT_HEAP_BYTES),
             streams: Mutex::default(),
         };
         handle.bind(Arc::new(context), Handle::NULL)

@@ -5,7 +5,7 @@ use cuvee_ssa::{Builder, Op, Value, Values, Width};
 
 use super::Layout;
 use super::grid::WARP;
-use super::warp_forms::{combine, identity};
+use super::warp_forms::combine;
 use crate::intrinsic::Intrinsic;
 
 pub struct Warps<'w, 'f> {
@@ -108,7 +108,7 @@ impl Warps<'_, '_> {
 
     fn reduce(&self, reduction: Reduction, values: &[Value]) -> Values {
         let b = self.b;
-        let given = |(&value, &active): (_, _)| b.select(active, value, b.word(identity(reduction)));
+        let given = |(&value, &active): (_, _)| b.select(active, value, b.word(reduction.identity().into()));
         self.by_warps(&values.iter().zip(self.active).map(given).collect::<Values>(), |warp| {
             let own = warp[1..].iter().fold(warp[0], |x, &y| combine(b, reduction, x, y));
             Intrinsic::Reduce(reduction).word(b, &[own])

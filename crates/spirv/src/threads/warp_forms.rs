@@ -79,19 +79,10 @@ fn equal_lanes(b: &Builder<'_>, value: Value, team: Value, members: Value) -> Va
 }
 
 fn reduce(b: &Builder<'_>, reduction: Reduction, value: Value, team: Value, members: Value) -> Value {
-    fold(b, WARP, b.word(identity(reduction)), |so_far, lane| {
+    fold(b, WARP, b.word(reduction.identity().into()), |so_far, lane| {
         let theirs = b.emit(Op::Warp(WarpOp::Shuffle(Shuffle::Index)), &[value, lane, members], &[Width::B32])[0];
         b.select(has_bit(b, team, lane), combine(b, reduction, so_far, theirs), so_far)
     })
-}
-
-pub fn identity(reduction: Reduction) -> u64 {
-    match reduction {
-        Reduction::Min { signed: true } => 0x7fff_ffff,
-        Reduction::Max { signed: true } => 0x8000_0000,
-        Reduction::Min { signed: false } | Reduction::And => 0xffff_ffff,
-        Reduction::Max { signed: false } | Reduction::Add | Reduction::Or | Reduction::Xor => 0,
-    }
 }
 
 pub fn combine(b: &Builder<'_>, reduction: Reduction, x: Value, y: Value) -> Value {

@@ -137,18 +137,17 @@ impl Warp<'_, '_> {
     }
 
     fn reduce(&mut self, reduction: Reduction, value: ssa::Value) -> Vec<Value> {
-        // A lane that is not running gives the number that changes no result.
-        let (op, neutral) = match reduction {
-            Reduction::Add => (Binary::Add, 0),
-            Reduction::Min { signed } => (Binary::Min { signed }, u32::MAX >> u32::from(signed)),
-            Reduction::Max { signed } => (Binary::Max { signed }, u32::from(signed) << 31),
-            Reduction::And => (Binary::And, u32::MAX),
-            Reduction::Or => (Binary::Or, 0),
-            Reduction::Xor => (Binary::Xor, 0),
+        let op = match reduction {
+            Reduction::Add => Binary::Add,
+            Reduction::Min { signed } => Binary::Min { signed },
+            Reduction::Max { signed } => Binary::Max { signed },
+            Reduction::And => Binary::And,
+            Reduction::Or => Binary::Or,
+            Reduction::Xor => Binary::Xor,
         };
         let parts = self.gather(|group| {
             let (running, parts) = (group.predicate_of_mask(group.mask), group.parts(value));
-            let neutral = group.vector_constant(I32X4, |_| neutral.into());
+            let neutral = group.vector_constant(I32X4, |_| reduction.identity().into());
             group.blend(&running, &parts, &[neutral; LANES / WORDS])
         });
         vec![self.group.across_lanes(op, &parts); parts.len()]

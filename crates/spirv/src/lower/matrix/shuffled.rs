@@ -4,7 +4,7 @@
 //! quarter at a time for a whole batch of products, which keeps the code short and few factors live.
 
 use cuvee_ptx::Type;
-use cuvee_ptx::ir::{Comparison, FloatMode, FloatOp, IntegerOp, Rounding};
+use cuvee_ptx::ir::{Comparison, FloatMode, FloatOp, IntegerOp};
 use cuvee_ptx::matrix::{self, Element, Fragment, Product, Shape, Source};
 use cuvee_ssa::{Arithmetic, Builder, Float, Op, Precision, Unary, Value, Values, Width};
 use rustc_hash::FxHashMap;
@@ -100,12 +100,6 @@ impl Terms<'_> {
                 float(Float::Add, &[float(Float::Mul, &[x[0], y[0]]), sum])
             }
             matrix::Arithmetic::Double(rounding) => {
-                let rounding = match rounding {
-                    matrix::Rounding::NearestEven => Rounding::NearestEven,
-                    matrix::Rounding::Zero => Rounding::Zero,
-                    matrix::Rounding::Down => Rounding::Down,
-                    matrix::Rounding::Up => Rounding::Up,
-                };
                 let fma = Arithmetic::Float(FloatOp::Fma, Type::F64, FloatMode { rounding, ..FloatMode::default() });
                 b.value(Op::Arithmetic(fma), &[x[0], y[0], sum], Width::B64)
             }
