@@ -48,7 +48,7 @@ pub unsafe fn run(options: &Options<'_>, mut print: impl FnMut(&str)) -> Result<
     }
 
     let wanted_column = |column| options.columns.is_empty() || options.columns.contains(&column);
-    // SAFETY: this is the caller's promise.
+    // SAFETY: the process has no other thread yet, by this function's contract.
     let mut rig = unsafe { Rig::open(options.device, wanted_column) }?;
     let mut report = Report { machine: rig.machine(), absent: rig.absent(), rows: Vec::new(), means: Vec::new() };
     print(&report.heading());

@@ -47,7 +47,7 @@ impl Rig {
     ///
     /// The process must have no other thread yet.
     pub unsafe fn open(choice: Option<&str>, wanted: impl Fn(Column) -> bool) -> Result<Self> {
-        // SAFETY: this is the caller's promise.
+        // SAFETY: the process has no other thread that could read the environment.
         unsafe { env::set_var(ROUTE, "auto") };
         let native = instance(Column::Native)?;
         let adapter = native.adapter(choice)?;

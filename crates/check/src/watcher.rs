@@ -82,9 +82,9 @@ pub struct RemoteWatcher {
     release: unsafe extern "C" fn(*const c_void),
 }
 
-// SAFETY: it owns a reference to a `Watcher`, which is both.
+// SAFETY: it only holds an `Arc` of a `Watcher`, and every `Watcher` is `Send` and `Sync`.
 unsafe impl Send for RemoteWatcher {}
-// SAFETY: as above.
+// SAFETY: its methods only call those of that `Watcher`, which is `Sync`.
 unsafe impl Sync for RemoteWatcher {}
 
 impl RemoteWatcher {

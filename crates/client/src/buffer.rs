@@ -29,7 +29,7 @@ struct Allocation {
 
 // SAFETY: a mapping belongs to the process, not to a thread, and lasts as long as the allocation.
 unsafe impl Send for Allocation {}
-// SAFETY: as above; `Buffer` only copies to and from it, and forms no reference into it.
+// SAFETY: `Buffer` only copies to and from the mapping, and forms no reference into it.
 unsafe impl Sync for Allocation {}
 
 /// A buffer that is bound to memory and has a device address.

@@ -38,7 +38,7 @@ impl Device {
     /// `chain` is null or a valid `pNext` chain.
     pub unsafe fn module_with(&self, data: &[u8], chain: *const c_void) -> Result<Module> {
         let launcher = self.launcher()?.clone();
-        // SAFETY: this is the caller's promise.
+        // SAFETY: `chain` is null or valid, which is all that `create_module` asks.
         let handle = self.call("creating a module", || unsafe { launcher.create_module(data, chain) })?;
         Ok(Module(Arc::new(LoadedModule { device: self.clone(), launcher, handle })))
     }

@@ -18,7 +18,7 @@ macro_rules! destroyed_by {
     ($($handle:ident => $destroy:ident,)*) => {$(
         impl Destroy for vk::$handle {
             unsafe fn destroy(self, device: &Device) {
-                // SAFETY: this is the caller's promise.
+                // SAFETY: the handle is a live child of `device` that nothing uses, and was made with no allocator.
                 unsafe { device.$destroy(self, None) }
             }
         }

@@ -60,14 +60,14 @@ impl Driver {
     /// # Safety
     /// `T` is the function's type.
     pub unsafe fn symbol<T: Copy>(&self, name: &str) -> T {
-        // SAFETY: the caller's promise. The library stays open.
+        // SAFETY: `T` is the type of the symbol, and the library stays open for as long as the pointer can be used.
         *unsafe { self.0.get::<T>(name) }.unwrap_or_else(|error| panic!("the driver lacks {name}: {error}"))
     }
 
     /// Makes a context on the first device, current on this thread.
     pub fn context(self) -> Result<Context, Code> {
         let mut handle = 0;
-        // SAFETY: the arguments are the manual's.
+        // SAFETY: the call writes one handle, to a live local.
         unsafe { cu!(self, cuCtxCreate_v2(&raw mut handle, 0_u32, 0_i32)) }?;
         Ok(Context { driver: self, handle })
     }
@@ -101,7 +101,7 @@ impl Shape {
 
 impl Context {
     pub fn make_current(&self) -> Result<(), Code> {
-        // SAFETY: the arguments are the manual's.
+        // SAFETY: the handle is this context's, which lives until it is dropped.
         unsafe { cu!(self.driver, cuCtxSetCurrent(self.handle)) }
     }
 
@@ -118,20 +118,20 @@ impl Context {
     }
 
     pub fn unload(&self, module: Handle) -> Result<(), Code> {
-        // SAFETY: the arguments are the manual's.
+        // SAFETY: the call takes only the handle of a module that `load` gave.
         unsafe { cu!(self.driver, cuModuleUnload(module)) }
     }
 
     pub fn function(&self, module: Handle, name: &str) -> Result<Handle, Code> {
         let (mut function, name) = (0, CString::new(name).expect("a name has no NUL"));
-        // SAFETY: the arguments are the manual's.
+        // SAFETY: the call reads a C string that outlives it, and writes one handle to a live local.
         unsafe { cu!(self.driver, cuModuleGetFunction(&raw mut function, module, name.as_ptr())) }.map(|()| function)
     }
 
     /// Allocates device memory that holds `data`.
     pub fn upload<T: Pod>(&self, data: &[T]) -> Result<u64, Code> {
         let mut address = 0;
-        // SAFETY: the arguments are the manual's.
+        // SAFETY: the call writes one address, to a live local.
         unsafe { cu!(self.driver, cuMemAlloc_v2(&raw mut address, size_of_val(data))) }?;
         self.write(address, data).map(|()| address)
     }
@@ -155,7 +155,7 @@ impl Context {
         let pointers: Vec<_> = arguments.iter().map(ptr::from_ref).collect();
         let Shape { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes, stream } = shape;
         let (params, extra) = (pointers.as_ptr(), ptr::null::<c_void>());
-        // SAFETY: the caller's promise.
+        // SAFETY: `params` has a pointer to eight live bytes for each parameter, and none is larger.
         unsafe {
             cu!(self.driver, cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, params, extra))
         }

@@ -4,7 +4,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::context::Lane;
+use crate::context::StreamInContext;
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
 use crate::launch::Launch;
@@ -67,11 +67,11 @@ impl Executable {
         replace(Arc::make_mut(&mut lock(&self.state).steps).as_mut_slice(), node, launch)
     }
 
-    pub fn launch(&self, lane: &Lane) -> Result {
+    pub fn launch(&self, queue: &StreamInContext) -> Result {
         let mut state = lock(&self.state);
         let (steps, previous) = (state.steps.clone(), state.last_run.clone());
-        require(steps.iter().flatten().next().is_none_or(|launch| launch.function.context == lane.context.handle))?;
-        state.last_run = Some(lane.submit(move |engine| {
+        require(steps.iter().flatten().next().is_none_or(|launch| launch.function.context == queue.context.handle))?;
+        state.last_run = Some(queue.submit(move |engine| {
             previous.iter().for_each(Mark::wait);
             steps.iter().flatten().take_while(|_| engine.health().is_ok()).for_each(|launch| launch.run(engine));
         })?);

@@ -16,7 +16,7 @@ pub struct Args {
 
 // SAFETY: the pointers lead only into `storage`, which the value owns.
 unsafe impl Send for Args {}
-// SAFETY: as above, and nothing is written through them.
+// SAFETY: nothing is written through the pointers, and `storage` changes only through `&mut self`.
 unsafe impl Sync for Args {}
 
 /// Builds `Args` from plain values: `args![buffer.address(), 7u32]`.

@@ -83,12 +83,12 @@ impl Launcher {
         match self {
             Self::Nv(nv) => {
                 let info = vk::CudaFunctionCreateInfoNV::default().module(Handle::from_raw(module)).name(name);
-                // SAFETY: this is the caller's promise.
+                // SAFETY: `info` names a live module, and a C string that outlives the call.
                 created(|out| unsafe { (nv.fp().create_cuda_function_nv)(nv.device(), &info, null(), out) })
             }
             Self::Nvx(nvx) => {
                 let info = vk::CuFunctionCreateInfoNVX::default().module(Handle::from_raw(module)).name(name);
-                // SAFETY: this is the caller's promise.
+                // SAFETY: `info` names a live module, and a C string that outlives the call.
                 created(|out| unsafe { (nvx.fp().create_cu_function_nvx)(nvx.device(), &info, null(), out) })
             }
         }
@@ -97,7 +97,7 @@ impl Launcher {
     /// # Safety
     /// `module` is alive, and nothing uses it.
     pub unsafe fn destroy_module(&self, module: u64) {
-        // SAFETY: this is the caller's promise.
+        // SAFETY: the module is this device's, is alive and unused, and was made with no allocator.
         unsafe {
             match self {
                 Self::Nv(nv) => (nv.fp().destroy_cuda_module_nv)(nv.device(), Handle::from_raw(module), null()),
@@ -109,7 +109,7 @@ impl Launcher {
     /// # Safety
     /// `function` is alive, and nothing uses it.
     pub unsafe fn destroy_function(&self, function: u64) {
-        // SAFETY: this is the caller's promise.
+        // SAFETY: the function is this device's, is alive and unused, and was made with no allocator.
         unsafe {
             match self {
                 Self::Nv(nv) => (nv.fp().destroy_cuda_function_nv)(nv.device(), Handle::from_raw(function), null()),
@@ -124,12 +124,12 @@ impl Launcher {
         match self {
             Self::Nv(nv) => {
                 let info = launch_info!(CudaLaunchInfoNV, function, shape, args);
-                // SAFETY: this is the caller's promise.
+                // SAFETY: the buffer is recording, and `info` names a live function and readable arguments.
                 unsafe { (nv.fp().cmd_cuda_launch_kernel_nv)(commands, &info) }
             }
             Self::Nvx(nvx) => {
                 let info = launch_info!(CuLaunchInfoNVX, function, shape, args);
-                // SAFETY: this is the caller's promise.
+                // SAFETY: the buffer is recording, and `info` names a live function and readable arguments.
                 unsafe { (nvx.fp().cmd_cu_launch_kernel_nvx)(commands, &info) }
             }
         }

@@ -130,7 +130,7 @@ impl Caller<'_, '_> {
             // SAFETY: the memory is valid by this function's contract, and no access is larger than `words`.
             unsafe { memory.copy_from_nonoverlapping(words.as_ptr().cast(), count) };
         } else {
-            // SAFETY: as for the write.
+            // SAFETY: the memory is readable by this function's contract, and `words` holds the largest access.
             unsafe { memory.copy_to_nonoverlapping(words.as_mut_ptr().cast(), count) };
             places.for_each(|(word, row, at)| rows[row].0[at] = u32::from_le(words[word]));
         }

@@ -42,7 +42,7 @@ pub enum Task {
 /// # Safety
 /// Only generated code may call it, with its own arena and one of its own callouts.
 pub unsafe extern "C" fn call(arena: *mut Arena, callout: *const Callout, first_thread: usize, lanes: u64) {
-    // SAFETY: this follows from the function's contract, as the code keeps its callouts for as long as it lives.
+    // SAFETY: the callout is one of the calling code's own, which `Code` keeps for as long as that code lives.
     let callout = unsafe { &*callout };
     if let Task::CopyLanes(cells) = &callout.task {
         for &(cell, width) in cells {
@@ -70,7 +70,7 @@ pub unsafe extern "C" fn call(arena: *mut Arena, callout: *const Callout, first_
 /// # Safety
 /// `cell` must point to a cell of `T`, which nothing else uses meanwhile.
 unsafe fn copy_lanes<T: Copy>(cell: *mut [T; PADDED_THREADS], first_thread: usize, lanes: u64) {
-    // SAFETY: that is this function's contract.
+    // SAFETY: `cell` points to a whole cell of `T`, to which this is the only reference.
     let cell = unsafe { &mut *cell };
     bits(lanes as u32).for_each(|lane| cell[first_thread + lane] = cell[SPARE_GROUP + lane]);
 }

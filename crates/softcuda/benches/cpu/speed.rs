@@ -57,7 +57,7 @@ pub fn measure(options: &Options) -> Result<()> {
         // SAFETY: there is still no other thread.
         unsafe { std::env::set_var("CUVEE_CHECK", "1") };
         contexts.push(("checker", drivers[0].1.context()?));
-        // SAFETY: as above.
+        // SAFETY: the new context has had no work, so it has started no thread.
         unsafe { std::env::remove_var("CUVEE_CHECK") };
     }
     let pocl = optional("PoCL", Pocl::find()).map(Pocl::open).transpose()?;

@@ -1,14 +1,13 @@
-//! Contexts, the primary context, and softcuda's two extra functions.
+//! Contexts, their limits, and the primary context.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering;
 
 use cuvee_jit::RECURSION_STACK_BYTES;
 
 use super::device::check;
 use super::exports::refuse;
-use super::{Out, Status, call, copy_text, offer, produce, put};
+use super::{Out, Status, call, offer, produce, put};
 use crate::context::{Context, current};
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
@@ -267,31 +266,4 @@ extern "C" fn cuDevicePrimaryCtxGetState(device: i32, flags: Out<u32>, active: O
         put(flags, primary.flags)?;
         put(active, (primary.users != 0).into())
     })
-}
-
-/// Copies the message of the context's fault, with a NUL, and returns its whole length. That is 0 if there was none.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuveeSoftcudaLastFault(context: Handle, buffer: *mut c_char, capacity: usize) -> usize {
-    let context = Context::of(context);
-    let message = context.as_ref().map_or("", |context| context.engine.fault_message());
-    // SAFETY: the caller gives a null buffer, or one of `capacity` bytes.
-    unsafe { copy_text(message, buffer, capacity) };
-    message.len()
-}
-
-/// Likewise, for the reason why `cuModuleGetFunction` or `cuFuncLoad` last refused a kernel.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuveeSoftcudaLastRefusal(context: Handle, buffer: *mut c_char, capacity: usize) -> usize {
-    let message = Context::of(context).map(|context| context.engine.refusal_message()).unwrap_or_default();
-    // SAFETY: the caller gives a null buffer, or one of `capacity` bytes.
-    unsafe { copy_text(&message, buffer, capacity) };
-    message.len()
-}
-
-/// Stops the context from printing its errors, for a caller that reports them itself.
-#[unsafe(no_mangle)]
-extern "C" fn cuveeSoftcudaSetQuiet(context: Handle) {
-    if let Ok(context) = Context::of(context) {
-        context.engine.quiet.store(true, Ordering::Relaxed);
-    }
 }

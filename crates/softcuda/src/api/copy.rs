@@ -6,7 +6,7 @@ use cuvee_jit::Owner;
 
 use super::{Status, call};
 use crate::array::Array;
-use crate::context::Lane;
+use crate::context::StreamInContext;
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
 
@@ -115,15 +115,15 @@ impl Rows {
     }
 
     /// Checks the extent, and tells whether the context knows this memory.
-    fn check(self, lane: &Lane, width: usize, height: usize) -> Result<bool> {
+    fn check(self, queue: &StreamInContext, width: usize, height: usize) -> Result<bool> {
         let size = self.pitch.saturating_mul(height as u64 - 1).saturating_add(width as u64);
-        let known = lane.context.engine.memory.holds(self.address, size)?;
+        let known = queue.context.engine.memory.holds(self.address, size)?;
         require(self.address != 0 && (known || !self.on_device)).map(|()| known)
     }
 
     /// Keeps an allocation alive, since `cuMemFreeAsync` on another stream does not wait for the work on this one.
-    fn owner(self, lane: &Lane) -> Option<Owner> {
-        lane.context.engine.memory.map.owner(self.address)
+    fn owner(self, queue: &StreamInContext) -> Option<Owner> {
+        queue.context.engine.memory.map.owner(self.address)
     }
 
     fn row(self, index: usize) -> *mut u8 {
@@ -136,29 +136,29 @@ impl Rows {
 /// # Safety
 /// An end that is not on the device is valid for this call.
 unsafe fn copy_rows(to: Rows, from: Rows, width: usize, height: usize, stream: Option<Handle>) -> Result {
-    let lane = Lane::of(stream.unwrap_or(Handle::NULL))?;
+    let queue = StreamInContext::of(stream.unwrap_or(Handle::NULL))?;
     if width == 0 || height == 0 {
         return Ok(());
     }
-    let owners = [to, from].map(|end| end.owner(&lane));
-    let both_known = to.check(&lane, width, height)? & from.check(&lane, width, height)?;
+    let owners = [to, from].map(|end| end.owner(&queue));
+    let both_known = to.check(&queue, width, height)? & from.check(&queue, width, height)?;
     let work = move || {
         // SAFETY: known memory was checked. It is kept by its owner or, if it has none, released only after the streams
-        // have drained. Other memory is the caller's promise, and is copied before the call returns.
+        // have drained. Other memory is valid for this call, and is copied before the call returns.
         (0..height).for_each(|row| unsafe { to.row(row).copy_from(from.row(row), width) });
         drop(owners);
     };
     if both_known && stream.is_some() {
-        lane.submit(move |_| work()).map(drop)
+        queue.submit(move |_| work()).map(drop)
     } else {
-        lane.synchronize().map(|()| work())
+        queue.synchronize().map(|()| work())
     }
 }
 
 /// # Safety
 /// As for [`copy_rows`].
 unsafe fn copy(to: Rows, from: Rows, size: usize, stream: Option<Handle>) -> Status {
-    // SAFETY: the caller's promise.
+    // SAFETY: `copy_rows` needs only the ends outside the device to be valid, as this function's contract does.
     call(|| unsafe { copy_rows(to, from, size, 1, stream) })
 }
 
@@ -167,7 +167,7 @@ unsafe fn copy(to: Rows, from: Rows, size: usize, stream: Option<Handle>) -> Sta
 unsafe fn copy_2d(copy: Option<&Copy2d>, stream: Option<Handle>) -> Status {
     call(|| {
         let Copy2d { from, to, width, height } = copy.ok_or(Error::InvalidValue)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `copy_rows` needs only the ends outside the device to be valid, as this function's contract does.
         unsafe { copy_rows(Rows::of(to, *width, *height)?, Rows::of(from, *width, *height)?, *width, *height, stream) }
     })
 }
@@ -179,7 +179,7 @@ unsafe fn copy_3d(copy: Option<&Copy3d>, stream: Option<Handle>) -> Status {
         let &Copy3d { ref from, ref to, width, height, depth } = copy.ok_or(Error::InvalidValue)?;
         (0..depth).try_for_each(|slice| {
             let (to, from) = (Rows::of_slice(to, slice, width, height)?, Rows::of_slice(from, slice, width, height)?);
-            // SAFETY: the caller's promise.
+            // SAFETY: `copy_rows` needs only the ends outside the device to be valid, as this function's contract does.
             unsafe { copy_rows(to, from, width, height, stream) }
         })
     })
@@ -187,20 +187,20 @@ unsafe fn copy_3d(copy: Option<&Copy3d>, stream: Option<Handle>) -> Status {
 
 fn fill<T: Copy + Send + 'static>(address: u64, value: T, count: usize, stream: Option<Handle>) -> Status {
     call(|| {
-        let (lane, to) = (Lane::of(stream.unwrap_or(Handle::NULL))?, device(address));
+        let (queue, to) = (StreamInContext::of(stream.unwrap_or(Handle::NULL))?, device(address));
         if count == 0 {
             return Ok(());
         }
         require(address.is_multiple_of(size_of::<T>() as u64))?;
-        let owner = to.owner(&lane);
-        to.check(&lane, count.saturating_mul(size_of::<T>()), 1)?;
+        let owner = to.owner(&queue);
+        to.check(&queue, count.saturating_mul(size_of::<T>()), 1)?;
         let work = move || {
             // SAFETY: the range is aligned and known. It is kept by its owner or, if it has none, released only after
             // the streams have drained.
             (0..count).for_each(|index| unsafe { to.row(0).cast::<T>().add(index).write(value) });
             drop(owner);
         };
-        if stream.is_some() { lane.submit(move |_| work()).map(drop) } else { lane.synchronize().map(|()| work()) }
+        if stream.is_some() { queue.submit(move |_| work()).map(drop) } else { queue.synchronize().map(|()| work()) }
     })
 }
 

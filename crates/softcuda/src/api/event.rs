@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::exports::refuse;
 use super::{Out, Status, call, produce};
-use crate::context::{Context, Lane};
+use crate::context::{Context, StreamInContext};
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
 use crate::stream::{Event, Recording};
@@ -38,13 +38,13 @@ extern "C" fn cuEventDestroy_v2(event: Handle) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Status {
     call(|| {
-        let (event, lane) = (event.get::<Event>()?, Lane::of(stream)?);
-        if event.context != lane.context.handle {
+        let (event, queue) = (event.get::<Event>()?, StreamInContext::of(stream)?);
+        if event.context != queue.context.handle {
             return Err(Error::InvalidHandle);
         }
         let time = Arc::new(OnceLock::new());
         let slot = time.clone();
-        let mark = lane.submit(move |_| _ = slot.set(Instant::now()))?;
+        let mark = queue.submit(move |_| _ = slot.set(Instant::now()))?;
         *lock(&event.last) = Some(Recording { mark, time });
         Ok(())
     })

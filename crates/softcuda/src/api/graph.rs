@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::launch::{self, List};
 use super::{Out, Status, call, produce, slice};
-use crate::context::{Lane, current};
+use crate::context::{StreamInContext, current};
 use crate::error::{Error, Result, require};
 use crate::graph::{Executable, Graph, Node};
 use crate::handle::Handle;
@@ -40,7 +40,7 @@ unsafe fn read(node: Option<&KernelNodeV2>) -> Result<Launch> {
     let (function, context) =
         if start.function == Handle::NULL { (kernel, context) } else { (start.function, Handle::NULL) };
     let context = if context == Handle::NULL { current::get() } else { context };
-    // SAFETY: the caller's promise.
+    // SAFETY: the node holds its arguments in one of the two forms of `cuLaunchKernel`.
     unsafe { launch::read(function, context, start.shape, start.params, start.extra) }
 }
 
@@ -115,12 +115,12 @@ unsafe extern "C" fn cuGraphExecKernelNodeSetParams_v2(
 /// There is nowhere to upload it to.
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphUpload(executable: Handle, stream: Handle) -> Status {
-    call(|| as_value(executable.get::<Executable>()).and(Lane::of(stream)).map(drop))
+    call(|| as_value(executable.get::<Executable>()).and(StreamInContext::of(stream)).map(drop))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphLaunch(executable: Handle, stream: Handle) -> Status {
-    call(|| as_value(executable.get::<Executable>())?.launch(&Lane::of(stream)?))
+    call(|| as_value(executable.get::<Executable>())?.launch(&StreamInContext::of(stream)?))
 }
 
 #[unsafe(no_mangle)]

@@ -6,7 +6,7 @@ use cuvee_jit::KernelInfo;
 use cuvee_ptx::limits::MAX_PARAMETER_BYTES;
 
 use super::{Status, call, slice};
-use crate::context::Lane;
+use crate::context::StreamInContext;
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
 use crate::launch::{Launch, Shape};
@@ -49,7 +49,7 @@ pub(super) unsafe fn read(
     let function = library::resolve(function, context)?;
     let info = function.kernel.info();
     require(params.is_null() || extra.is_null())?;
-    // SAFETY: the caller's promise.
+    // SAFETY: at most one list is given, and each is in the form that its reader asks for.
     let arguments = unsafe { if extra.is_null() { gather(info, params) } else { read_buffer(info, extra) } }?;
     Launch::new(function, shape, arguments)
 }
@@ -58,7 +58,7 @@ pub(super) unsafe fn read(
 /// `params` is null, or holds a pointer to each argument.
 unsafe fn gather(info: &KernelInfo, params: List) -> Result<Vec<u8>> {
     let mut bytes = vec![0; info.parameter_bytes as usize];
-    // SAFETY: the caller's promise.
+    // SAFETY: `params` is null, or has a pointer for each parameter.
     for (parameter, pointer) in info.parameters.iter().zip(unsafe { slice(params, info.parameters.len()) }?) {
         // SAFETY: each argument has its parameter's size.
         let value = unsafe { slice(pointer.cast::<u8>(), parameter.size as usize) }?;
@@ -101,14 +101,14 @@ unsafe fn submit(
     [params, extra]: [List; 2],
     is_cooperative: bool,
 ) -> Result {
-    let lane = Lane::of(stream)?;
-    // SAFETY: the caller's promise.
-    let launch = unsafe { read(function, lane.context.handle, shape, params, extra) }?;
-    if lane.context.handle != launch.function.context {
+    let queue = StreamInContext::of(stream)?;
+    // SAFETY: both lists are passed on under the same contract.
+    let launch = unsafe { read(function, queue.context.handle, shape, params, extra) }?;
+    if queue.context.handle != launch.function.context {
         return Err(Error::InvalidHandle);
     }
-    let launch = if is_cooperative { launch.cooperative(&lane.context.engine)? } else { launch };
-    lane.submit(move |engine| launch.run(engine)).map(drop)
+    let launch = if is_cooperative { launch.cooperative(&queue.context.engine)? } else { launch };
+    queue.submit(move |engine| launch.run(engine)).map(drop)
 }
 
 #[unsafe(no_mangle)]

@@ -7,6 +7,7 @@
 mod array;
 mod context;
 mod copy;
+mod cuvee;
 mod device;
 mod event;
 mod exports;
@@ -25,7 +26,6 @@ mod pointer;
 mod pool;
 mod stream;
 mod texture;
-mod watch;
 
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
@@ -75,7 +75,7 @@ fn offer<T>(out: Out<'_, T>, value: T) {
 /// # Safety
 /// `text` is null, or has a NUL and outlives `'a`.
 unsafe fn c_str<'a>(text: *const c_char) -> Result<&'a CStr> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `text` is not null, so by this function's contract it has a NUL and outlives `'a`.
     if text.is_null() { Err(Error::InvalidValue) } else { Ok(unsafe { CStr::from_ptr(text) }) }
 }
 
@@ -85,7 +85,7 @@ unsafe fn slice<'a, T>(start: *const T, count: usize) -> Result<&'a [T]> {
     match count {
         0 => Ok(&[]),
         _ if start.is_null() => Err(Error::InvalidValue),
-        // SAFETY: the caller's promise.
+        // SAFETY: `start` is not null, so by this function's contract it points at `count` live values.
         _ => Ok(unsafe { std::slice::from_raw_parts(start, count) }),
     }
 }

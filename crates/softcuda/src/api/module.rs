@@ -91,7 +91,7 @@ unsafe extern "C" fn cuModuleEnumerateFunctions(functions: *mut Handle, capacity
 /// `out` is null, or has room for `capacity` handles.
 pub(super) unsafe fn list_handles(all: &[Handle], out: *mut Handle, capacity: u32) -> Result {
     require(!out.is_null())?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `out` is not null, so it has room for `capacity` handles, and no more are written.
     unsafe { out.copy_from_nonoverlapping(all.as_ptr(), all.len().min(capacity as usize)) };
     Ok(())
 }

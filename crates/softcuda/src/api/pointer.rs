@@ -6,7 +6,7 @@ use super::copy::{DEVICE, HOST};
 use super::device::check;
 use super::pool::Location;
 use super::{Status, call, slice};
-use crate::context::{Context, Lane};
+use crate::context::{Context, StreamInContext};
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
 use crate::log;
@@ -67,7 +67,7 @@ impl Facts {
             POOL => &self.pool.to_ne_bytes(),
             _ => return Err(log::unsupported(format_args!("cuPointerGetAttribute for attribute {attribute}"))),
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: `data` is not null, so it has room for the attribute's type, which has as many bytes as `bytes`.
         unsafe { data.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
     }
@@ -131,7 +131,7 @@ extern "C" fn cuMemAdvise_v2(address: u64, size: usize, advice: u32, location: L
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemPrefetchAsync(address: u64, size: usize, device: i32, stream: Handle) -> Status {
-    call(|| Lane::of(stream).and(check_processor(device)).and(require_managed(address, size)))
+    call(|| StreamInContext::of(stream).and(check_processor(device)).and(require_managed(address, size)))
 }
 
 #[unsafe(no_mangle)]
@@ -142,10 +142,17 @@ extern "C" fn cuMemPrefetchAsync_v2(
     flags: u32,
     stream: Handle,
 ) -> Status {
-    call(|| Lane::of(stream).and(location.is_device()).and(require(flags == 0)).and(require_managed(address, size)))
+    call(|| {
+        StreamInContext::of(stream)
+            .and(location.is_device())
+            .and(require(flags == 0))
+            .and(require_managed(address, size))
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamAttachMemAsync(stream: Handle, address: u64, size: usize, attachment: u32) -> Status {
-    call(|| Lane::of(stream).and(require(matches!(attachment, 1 | 2 | 4))).and(require_managed(address, size)))
+    call(|| {
+        StreamInContext::of(stream).and(require(matches!(attachment, 1 | 2 | 4))).and(require_managed(address, size))
+    })
 }

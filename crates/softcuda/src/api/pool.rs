@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::device::check;
 use super::{Out, Status, call, produce, slice};
-use crate::context::Lane;
+use crate::context::StreamInContext;
 use crate::error::{Error, Result, require};
 use crate::handle::Handle;
 use crate::memory::Kind;
@@ -110,7 +110,7 @@ fn choose(kind: Kind, pool: Handle) -> Result {
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAllocFromPoolAsync(address: Out<u64>, size: usize, pool: Handle, stream: Handle) -> Status {
     produce(address, || {
-        let (pool, engine) = (pool_of(pool)?, Lane::of(stream)?.context.engine.clone());
+        let (pool, engine) = (pool_of(pool)?, StreamInContext::of(stream)?.context.engine.clone());
         engine.health()?;
         if size == 0 { Ok(0) } else { engine.memory.allocate_from(&pool, size) }
     })
@@ -125,15 +125,15 @@ extern "C" fn cuMemAllocAsync(address: Out<u64>, size: usize, stream: Handle) ->
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFreeAsync(address: u64, stream: Handle) -> Status {
     call(|| {
-        let lane = Lane::of(stream)?;
+        let queue = StreamInContext::of(stream)?;
         if address == 0 {
             return Ok(());
         }
-        let memory = &lane.context.engine.memory;
-        lane.context.engine.health()?;
+        let memory = &queue.context.engine.memory;
+        queue.context.engine.health()?;
         require(memory.pool(address).is_some() || memory.kind(address) == Some(Kind::Device))?;
         require(memory.forget(address))?;
-        lane.submit_always(move |engine| _ = engine.memory.map.remove(address)).map(drop)
+        queue.submit_always(move |engine| _ = engine.memory.map.remove(address)).map(drop)
     })
 }
 

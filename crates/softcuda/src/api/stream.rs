@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::{Out, Status, call, offer, produce};
-use crate::context::{Context, Lane};
+use crate::context::{Context, StreamInContext};
 use crate::error::{Error, require};
 use crate::handle::Handle;
 use crate::stream::{Event, Mark, Stream};
@@ -33,16 +33,16 @@ extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamSynchronize(stream: Handle) -> Status {
-    call(|| Lane::of(stream)?.synchronize())
+    call(|| StreamInContext::of(stream)?.synchronize())
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamQuery(stream: Handle) -> Status {
     call(|| {
-        let lane = Lane::of(stream)?;
+        let queue = StreamInContext::of(stream)?;
         // In this order, so that work that has just failed is never reported as done.
-        let done = lane.pending().iter().all(Mark::is_reached);
-        lane.context.engine.health()?;
+        let done = queue.pending().iter().all(Mark::is_reached);
+        queue.context.engine.health()?;
         if done { Ok(()) } else { Err(Error::NotReady) }
     })
 }
@@ -51,27 +51,27 @@ extern "C" fn cuStreamQuery(stream: Handle) -> Status {
 extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) -> Status {
     call(|| {
         require(flags == 0)?;
-        let (lane, recording) = (Lane::of(stream)?, event.get::<Event>()?.recording());
+        let (queue, recording) = (StreamInContext::of(stream)?, event.get::<Event>()?.recording());
         match recording.filter(|recording| !recording.mark.is_reached()) {
-            Some(recording) => lane.submit(move |_| recording.mark.wait()).map(drop),
-            None => lane.context.engine.health(),
+            Some(recording) => queue.submit(move |_| recording.mark.wait()).map(drop),
+            None => queue.context.engine.health(),
         }
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamGetFlags(stream: Handle, flags: Out<u32>) -> Status {
-    produce(flags, || Ok(Lane::of(stream)?.stream.flags))
+    produce(flags, || Ok(StreamInContext::of(stream)?.stream.flags))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamGetPriority(stream: Handle, priority: Out<i32>) -> Status {
-    produce(priority, || Lane::of(stream).map(|_| 0))
+    produce(priority, || StreamInContext::of(stream).map(|_| 0))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamGetCtx(stream: Handle, context: Out<Handle>) -> Status {
-    produce(context, || Ok(Lane::of(stream)?.context.handle))
+    produce(context, || Ok(StreamInContext::of(stream)?.context.handle))
 }
 
 /// No context is a green one.
@@ -83,22 +83,22 @@ extern "C" fn cuStreamGetCtx_v2(stream: Handle, context: Out<Handle>, green_cont
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamGetDevice(stream: Handle, device: Out<i32>) -> Status {
-    produce(device, || Lane::of(stream).map(|_| 0))
+    produce(device, || StreamInContext::of(stream).map(|_| 0))
 }
 
 /// A default stream has no handle of its own, and takes its context's ID.
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamGetId(stream: Handle, id: Out<u64>) -> Status {
     produce(id, || {
-        let lane = Lane::of(stream)?;
-        Ok(if Arc::ptr_eq(&lane.stream, &lane.context.default_stream) { lane.context.id } else { stream.0 as u64 })
+        let queue = StreamInContext::of(stream)?;
+        Ok(if Arc::ptr_eq(&queue.stream, &queue.context.default_stream) { queue.context.id } else { stream.0 as u64 })
     })
 }
 
 /// No stream is, since capture is not supported.
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamIsCapturing(stream: Handle, status: Out<u32>) -> Status {
-    produce(status, || Lane::of(stream).map(|_| 0))
+    produce(status, || StreamInContext::of(stream).map(|_| 0))
 }
 
 /// The further results of these three are filled in only during a capture.
@@ -133,7 +133,7 @@ extern "C" fn cuThreadExchangeStreamCaptureMode(mode: Option<&mut u32>) -> Statu
 extern "C" fn cuLaunchHostFunc(stream: Handle, function: Option<extern "C" fn(usize)>, data: usize) -> Status {
     call(|| {
         let function = function.ok_or(Error::InvalidValue)?;
-        Lane::of(stream)?.submit(move |_| function(data)).map(drop)
+        StreamInContext::of(stream)?.submit(move |_| function(data)).map(drop)
     })
 }
 
@@ -146,6 +146,8 @@ extern "C" fn cuStreamAddCallback(
 ) -> Status {
     call(|| {
         let callback = callback.filter(|_| flags == 0).ok_or(Error::InvalidValue)?;
-        Lane::of(stream)?.submit_always(move |engine| callback(stream, call(|| engine.health()), data)).map(drop)
+        StreamInContext::of(stream)?
+            .submit_always(move |engine| callback(stream, call(|| engine.health()), data))
+            .map(drop)
     })
 }

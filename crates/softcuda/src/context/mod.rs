@@ -106,13 +106,13 @@ impl Context {
     }
 }
 
-/// A stream, with its context.
-pub struct Lane {
+/// What a `CUstream` argument names. Work on a stream needs its context too, for its fault and its other streams.
+pub struct StreamInContext {
     pub context: Arc<Context>,
     pub stream: Arc<Stream>,
 }
 
-impl Lane {
+impl StreamInContext {
     /// The last of null, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`, which all name the default stream.
     const LAST_DEFAULT: Handle = Handle(2);
 

@@ -70,7 +70,7 @@ impl Memory {
     /// The bytes must stay readable and writable until they are released and the context's work is done.
     pub unsafe fn register(&self, address: u64, size: u64) -> Result {
         require(address != 0 && size != 0 && address.checked_add(size).is_some())?;
-        // SAFETY: the caller's promise.
+        // SAFETY: a range with no owner must last until it is removed and its launches have ended, as the contract says.
         if !unsafe { self.map.insert(address, size, "registered host memory", None) } {
             return Err(Error::HostMemoryAlreadyRegistered);
         }
@@ -111,7 +111,7 @@ struct Block {
 
 // SAFETY: a block is plain bytes that it never reads, and any thread may free them.
 unsafe impl Send for Block {}
-// SAFETY: as above.
+// SAFETY: a shared reference to a block gives no access to its bytes.
 unsafe impl Sync for Block {}
 
 impl Block {
