@@ -71,13 +71,6 @@ impl Field {
     }
 }
 
-/// Which of the argument bytes are push constants. They come first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Arguments {
-    /// A kernel that reads any beyond these, or reads them by address, has [`Field::Arguments`] too.
-    pub inline_bytes: u32,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Interface {
     /// Whether the pipeline must have full subgroups of the [target's width](crate::Target::subgroup_width). If not, the
@@ -87,7 +80,9 @@ pub struct Interface {
     pub uses_images: bool,
     /// If it is there, [`Field::Scratch`] leads to this many zeros that no other shader uses, and not to the device's.
     pub own_scratch_bytes: Option<u64>,
-    pub arguments: Arguments,
+    /// The first so many bytes of the arguments are push constants, from offset 0. A kernel that reads any beyond these,
+    /// or reads them by address, has [`Field::Arguments`] too.
+    pub inline_bytes: u32,
     /// Those that the shader reads, each with its offset in the push constants.
     pub fields: Vec<(Field, u32)>,
     /// The bytes of push constants, from offset 0. A multiple of 4, which may be 0.
@@ -106,7 +101,7 @@ impl Interface {
         mut value: impl FnMut(Field) -> u64,
         room: &'r mut [u8; MAX_PUSH_BYTES],
     ) -> &'r [u8] {
-        let inline = arguments.len().min(self.arguments.inline_bytes as usize);
+        let inline = arguments.len().min(self.inline_bytes as usize);
         room[..inline].copy_from_slice(&arguments[..inline]);
         for &(field, offset) in &self.fields {
             let bytes = field.width().bits() as usize / 8;

@@ -34,7 +34,7 @@ mod refusal;
 
 pub use context::Options;
 pub use cooperative::find_cooperative_matrices;
-pub use interface::{Arguments, Field, Interface, MAX_PUSH_BYTES, Shader};
+pub use interface::{Field, Interface, MAX_PUSH_BYTES, Shader};
 pub use kernel::{BlockShape, Kernel};
 pub use matrices::{CooperativeMatrix, MatrixForm};
 pub use module::Module;

@@ -19,7 +19,7 @@ use rustc_hash::FxHashSet;
 pub use clocks::{Channel, Clocks, Stamp};
 pub use findings::Findings;
 pub use probes::{Action, Mode, Probe, Probes, Taint, Transfer, Usage};
-pub use shared::{Group, Hazard, SharedCells, Words};
+pub use shared::{GroupAccess, Hazard, LaneWords, SharedCells};
 pub use touched::{Reach, Touched};
 
 /// What the checker knows of one block. A worker uses it for one block after another, so it does not grow with the grid.

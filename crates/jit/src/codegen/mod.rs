@@ -59,6 +59,7 @@ struct Emitter<'a> {
     done: Block,
 
     line: u32,
+    /// For each size of access, from 1 to 32 bytes, a count that deals out the entries of its cache in turn.
     checked_accesses: [usize; 6],
     #[expect(clippy::vec_box, reason = "the code holds their addresses")]
     callouts: Vec<Box<Callout>>,

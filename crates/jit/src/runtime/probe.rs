@@ -8,7 +8,8 @@ use super::Run;
 use super::caller::Caller;
 use crate::arena::{FIRST_RESULT_ROW, Row};
 use crate::check::{
-    Action, Channel, Group, Hazard, Mode, Probe, Probes, Reach, Shadow, Taint, Touched, Transfer, Usage, Words,
+    Action, Channel, GroupAccess, Hazard, LaneWords, Mode, Probe, Probes, Reach, Shadow, Taint, Touched, Transfer,
+    Usage,
 };
 use crate::lanes::{LANES, WARP_SIZE, bits};
 
@@ -84,7 +85,7 @@ fn address_in(space: Space, offset: i64, row: &Row, lane: usize) -> u64 {
 
 /// The probe of an access.
 #[derive(Clone, Copy)]
-struct Site {
+struct AccessProbe {
     number: u32,
     line: u32,
     transfer: Transfer,
@@ -110,8 +111,9 @@ impl Checker<'_> {
         let (operands, results) = caller.arena.rows.split_at_mut(FIRST_RESULT_ROW);
         self.uses_each(&operands[USED], usage, probes[0].line, (first, lanes));
         let Shadow { clocks, shared, touched, .. } = &mut *self.shadow;
-        let words = |row: usize| -> &Words { operands[row].0.first_chunk().expect("a row has a word for each lane") };
-        let group = Group {
+        let words =
+            |row: usize| -> &LaneWords { operands[row].0.first_chunk().expect("a row has a word for each lane") };
+        let group = GroupAccess {
             addresses: words(ADDRESS),
             offset: offset as u32,
             bytes,
@@ -148,7 +150,7 @@ impl Checker<'_> {
         let mut result_row = FIRST_RESULT_ROW;
         for (number, &Probe { line, action, .. }) in (number..).zip(probes) {
             let Action::Access(transfer @ Transfer { space, offset, .. }) = action else { return };
-            let site = Site { number, line, transfer, result_row };
+            let site = AccessProbe { number, line, transfer, result_row };
             for lane in bits(lanes) {
                 caller.thread = first + lane;
                 let rows = &mut caller.arena.rows;
@@ -164,7 +166,13 @@ impl Checker<'_> {
     }
 
     /// A local or a generic access.
-    fn anywhere(&mut self, caller: &mut Caller<'_, '_>, site: Site, address: u64, (first, lane): (usize, usize)) {
+    fn anywhere(
+        &mut self,
+        caller: &mut Caller<'_, '_>,
+        site: AccessProbe,
+        address: u64,
+        (first, lane): (usize, usize),
+    ) {
         let Transfer { space, bytes, mode, .. } = site.transfer;
         let offset_in = |window: Space| {
             let (start, size) = caller.window(window)?;
@@ -194,7 +202,7 @@ impl Checker<'_> {
         }
     }
 
-    fn shared(&mut self, site: Site, address: u64, rows: &mut Rows, (first, lane): (usize, usize)) {
+    fn shared(&mut self, site: AccessProbe, address: u64, rows: &mut Rows, (first, lane): (usize, usize)) {
         let (Transfer { bytes, element_bytes, mode, is_strong, .. }, address) = (site.transfer, address as u32);
         let Shadow { clocks, shared, .. } = &mut *self.shadow;
         let stamp = clocks.stamp(site.number, is_strong, first + lane);
@@ -224,7 +232,7 @@ impl Checker<'_> {
         }
     }
 
-    fn local(&mut self, site: Site, address: usize, rows: &mut Rows, (first, lane): (usize, usize)) {
+    fn local(&mut self, site: AccessProbe, address: usize, rows: &mut Rows, (first, lane): (usize, usize)) {
         let (Transfer { bytes, element_bytes, mode, .. }, shift) = (site.transfer, self.probes.local_granule.ilog2());
         let granules = &mut self.shadow.local[first + lane];
         let span = address >> shift..(address + bytes as usize) >> shift;
@@ -240,7 +248,7 @@ impl Checker<'_> {
         }
     }
 
-    fn global(&mut self, site: Site, address: u64, rows: &Rows, (first, lane): (usize, usize)) {
+    fn global(&mut self, site: AccessProbe, address: u64, rows: &Rows, (first, lane): (usize, usize)) {
         let Transfer { bytes, mode, is_strong, .. } = site.transfer;
         let bytes = if mode == Mode::CopyFrom { bytes.min(rows[DATA].0[lane]) } else { bytes };
         let access = Access { address, bytes: bytes.into(), origin: rows[ORIGIN].get(Width::B64, lane) };
@@ -253,7 +261,7 @@ impl Checker<'_> {
 
     /// Whether the access lies in the buffer or the allocation that its origin is in, or with no origin in any.
     #[inline(never)]
-    fn find_reach(&mut self, site: Site, access: Access, thread: usize) -> bool {
+    fn find_reach(&mut self, site: AccessProbe, access: Access, thread: usize) -> bool {
         let (memory, is_reported) =
             (self.run.launch.memory, |kind| self.shadow.reported.contains(&(kind, site.line, 0)));
         if access.bytes == 0 || is_reported(Kind::Bounds) || is_reported(Kind::Freed) {
@@ -312,7 +320,7 @@ impl Checker<'_> {
     }
 
     #[cold]
-    fn report_hazard(&mut self, site: Site, Hazard { earlier, address, is_in_flight }: Hazard, thread: usize) {
+    fn report_hazard(&mut self, site: AccessProbe, Hazard { earlier, address, is_in_flight }: Hazard, thread: usize) {
         let (probes, [x, y, z]) = (self.probes, self.run.thread_id(earlier.thread()));
         let Probe { line, action: Action::Access(Transfer { mode, .. }), .. } = probes.list[earlier.probe() as usize]
         else {

@@ -19,7 +19,7 @@ use crate::plan::{Point, Wait};
 use crate::source::KernelSource;
 
 /// How often a block's threads may poll memory before the worker looks at its other blocks.
-const TURNS: u32 = 64;
+const MAX_TURNS: u32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
@@ -151,7 +151,7 @@ impl Scheduler {
             if machine.is_stopped() {
                 return Ok(Progress::Stopped);
             }
-            if self.turns >= TURNS {
+            if self.turns >= MAX_TURNS {
                 return Ok(Progress::Polling);
             }
             if let Some((point, count)) = self.together.take() {

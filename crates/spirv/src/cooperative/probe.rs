@@ -11,7 +11,7 @@ use rspirv::spirv::{
 use rustc_hash::FxHashMap;
 
 use crate::matrices::{self, ROLES, Types};
-use crate::{Arguments, CooperativeMatrix, Interface, MatrixForm, Shader};
+use crate::{CooperativeMatrix, Interface, MatrixForm, Shader};
 
 /// The most rows or columns.
 pub const MAX_EXTENT: u32 = 32;
@@ -72,12 +72,7 @@ impl<'f> Probe<'f> {
         let words = Writer { spirv: Builder::new(), constants: FxHashMap::default() }
             .module(self)
             .expect("each instruction is inside a block");
-        let interface = Interface {
-            needs_subgroups: true,
-            arguments: Arguments { inline_bytes: 8 },
-            push_bytes: 8,
-            ..Interface::default()
-        };
+        let interface = Interface { needs_subgroups: true, inline_bytes: 8, push_bytes: 8, ..Interface::default() };
         Shader { words, interface }
     }
 }

@@ -6,7 +6,7 @@ use cuvee_ssa::analysis::reachable_insts;
 use cuvee_ssa::{Function, Op, Values, Width, rewrite};
 
 use super::Context;
-use crate::{Arguments, Capabilities, Field, Interface, Refusal, Target};
+use crate::{Capabilities, Field, Interface, Refusal, Target};
 
 pub fn lower_specials(function: &mut Function, context: &Context<'_>) -> Result<(), Refusal> {
     let target = context.target;
@@ -87,5 +87,5 @@ pub fn place_arguments(function: &mut Function, target: &Target) -> Interface {
         (field, push_bytes - bytes_of(&field))
     };
     let fields = fields.into_iter().map(place).collect();
-    Interface { arguments: Arguments { inline_bytes }, fields, push_bytes, ..Interface::default() }
+    Interface { inline_bytes, fields, push_bytes, ..Interface::default() }
 }

@@ -14,9 +14,13 @@ use super::fault::{explain, traps};
 use super::layout::*;
 use crate::Module;
 
-/// The strings that a kernel's assertions can name, by their offsets in the module's variables, and its source lines.
+/// What the message of a fault needs to know of its kernel.
 #[derive(Clone, Debug, Default)]
-pub struct Literals(BTreeMap<u64, Vec<u8>>, Arc<SourceMap>);
+pub struct Literals {
+    /// Those that its assertions can name, by their offsets in the module's variables.
+    strings: BTreeMap<u64, Vec<u8>>,
+    sources: Arc<SourceMap>,
+}
 
 impl Literals {
     /// More than this is not read of one string, which may be a large table.
@@ -26,7 +30,7 @@ impl Literals {
     pub(crate) fn new(module: &Module, function: &Function) -> Self {
         let ops = || function.insts.values().map(|inst| inst.op);
         if !ops().any(|op| op == Op::Builtin(Builtin::AssertFail)) {
-            return Self(BTreeMap::new(), module.ir.sources.clone());
+            return Self { strings: BTreeMap::new(), sources: module.ir.sources.clone() };
         }
         let literal = |op| {
             let Op::Address(Symbol::Variable(id)) = op else { return None };
@@ -34,11 +38,11 @@ impl Literals {
             let text = bytes.iter().copied().take_while(|&byte| byte != 0).take(Self::MAX_BYTES);
             Some((module.variables.place(id)?.1 + start, text.collect()))
         };
-        Self(ops().filter_map(literal).collect(), module.ir.sources.clone())
+        Self { strings: ops().filter_map(literal).collect(), sources: module.ir.sources.clone() }
     }
 
     fn at(&self, offset: u32) -> String {
-        let before = self.0.range(..=u64::from(offset)).next_back();
+        let before = self.strings.range(..=u64::from(offset)).next_back();
         let text = before.and_then(|(start, text)| text.get((u64::from(offset) - start) as usize..));
         text.map_or("(not a string literal)".into(), |text| String::from_utf8_lossy(text).into_owned())
     }
@@ -70,7 +74,7 @@ impl Fault {
         } else {
             "a stray write has overwritten the buffer for reports".into()
         };
-        let ([source, _], kernel) = (literals.1.blame(line), demangle(kernel));
+        let ([source, _], kernel) = (literals.sources.blame(line), demangle(kernel));
         let place = source.map_or_else(|| format!("PTX line {line}"), |(file, line)| format!("{file}:{line}"));
         format!("kernel `{kernel}`, {place}, block ({bx}, {by}, {bz}), thread ({tx}, {ty}, {tz}): {detail}")
     }

@@ -6,12 +6,12 @@ use super::{Cell, IN_FLIGHT, Latest, SharedCells};
 use crate::check::{Action, Clocks, Probe, Stamp, Taint, Transfer};
 use crate::lanes::{ALL_LANES, LANES, bits};
 
-pub type Words = [u32; LANES];
+pub type LaneWords = [u32; LANES];
 
 /// One access by some lanes.
 #[derive(Clone, Copy)]
-pub struct Group<'g> {
-    pub addresses: &'g Words,
+pub struct GroupAccess<'g> {
+    pub addresses: &'g LaneWords,
     pub offset: u32,
     pub bytes: u32,
     pub lanes: u32,
@@ -22,7 +22,7 @@ pub struct Group<'g> {
 impl SharedCells {
     /// Gives `note` the first cell of each lane. It says whether it has dealt with the lane.
     #[inline(always)]
-    fn each_lane(&mut self, group: &Group<'_>, mut note: impl FnMut(&mut Cell, usize) -> bool) -> u32 {
+    fn each_lane(&mut self, group: &GroupAccess<'_>, mut note: impl FnMut(&mut Cell, usize) -> bool) -> u32 {
         let (cells, shift, mut rest) = (&mut self.cells[..], self.shift, 0);
         for lane in (0..LANES).filter(|lane| group.lanes >> lane & 1 != 0) {
             let cell = cells.get_mut((group.addresses[lane].wrapping_add(group.offset) >> shift) as usize);
@@ -35,8 +35,8 @@ impl SharedCells {
 
     /// Plain reads of defined values that no other thread has just written, by the group's probe and its followers.
     #[inline(never)]
-    pub fn read_group(&mut self, group: &Group<'_>, probes: &[Probe], clocks: &Clocks) -> u32 {
-        let Group { addresses, lanes, .. } = *group;
+    pub fn read_group(&mut self, group: &GroupAccess<'_>, probes: &[Probe], clocks: &Clocks) -> u32 {
+        let GroupAccess { addresses, lanes, .. } = *group;
         let is_uniform = addresses.iter().fold(0, |any, address| any | address ^ addresses[0]) == 0;
         if lanes != ALL_LANES {
             let read =
@@ -83,7 +83,13 @@ impl SharedCells {
 
     /// Plain writes of one cell each, which no other thread has just used.
     #[inline(never)]
-    pub fn write_group(&mut self, group: &Group<'_>, words: &Words, taints: &Words, clocks: &Clocks) -> u32 {
+    pub fn write_group(
+        &mut self,
+        group: &GroupAccess<'_>,
+        words: &LaneWords,
+        taints: &LaneWords,
+        clocks: &Clocks,
+    ) -> u32 {
         if group.bytes != 1 << self.shift {
             return group.lanes;
         }
@@ -99,7 +105,7 @@ impl SharedCells {
 
     /// Atomics with defined operands, on one defined cell each, which only atomics have just used.
     #[inline(never)]
-    pub fn update_group(&mut self, group: &Group<'_>, taints: &Words, clocks: &Clocks) -> u32 {
+    pub fn update_group(&mut self, group: &GroupAccess<'_>, taints: &LaneWords, clocks: &Clocks) -> u32 {
         if group.bytes != 1 << self.shift || *taints != [Taint::NONE.0; LANES] {
             return group.lanes;
         }

@@ -5,7 +5,7 @@ mod groups;
 use std::collections::VecDeque;
 use std::ops::Range;
 
-pub use groups::{Group, Words};
+pub use groups::{GroupAccess, LaneWords};
 
 use super::{Clocks, Stamp, Taint};
 

@@ -19,7 +19,7 @@ use crate::plan::WarpStep;
 const WORDS: usize = 4;
 
 /// What differs between a warp's groups.
-struct Member {
+struct GroupState {
     thread: Value,
     /// Unlike that of a region's group, it may be 0. A run makes no access that would mind.
     mask: Value,
@@ -28,7 +28,7 @@ struct Member {
 
 struct Warp<'g, 'a> {
     group: Group<'g, 'a>,
-    members: [Member; WARP_SIZE / LANES],
+    members: [GroupState; WARP_SIZE / LANES],
     /// A bit for each lane that takes part.
     running: Value,
 }
@@ -44,7 +44,7 @@ pub fn warp_run<'a>(e: &mut Emitter<'a>, lockstep: &'a Lockstep, masks: Value, n
         let start = (index * LANES) as i64;
         let own = e.ins().ushr_imm_u(running, start);
         let mask = e.ins().band_imm_u(own, i64::from(ALL_LANES));
-        Member { thread: e.plus(first, start), mask, values: SecondaryMap::new() }
+        GroupState { thread: e.plus(first, start), mask, values: SecondaryMap::new() }
     });
     let mut warp = Warp { group: Group::new(e, lockstep, running), members, running };
     for &id in &function.blocks[ssa::Function::ENTRY].insts {

@@ -59,8 +59,7 @@ impl State {
     pub fn new(b: &Builder<'_>, counts_arrivals: bool) -> Self {
         let [waits, alive, expected, count] = [(); 4].map(|()| b.add_variable(Width::B32));
         let [only_arrives, vote] = [(); 2].map(|()| b.add_variable(Width::Pred));
-        let warp_operations = Vec::new();
-        let (barriers, has_votes, has_yields) = (0, false, false);
+
         Self {
             waits,
             alive,
@@ -69,10 +68,10 @@ impl State {
             vote,
             count,
             counts_arrivals,
-            barriers,
-            has_votes,
-            has_yields,
-            warp_operations,
+            barriers: 0,
+            has_votes: false,
+            has_yields: false,
+            warp_operations: Vec::new(),
         }
     }
 
