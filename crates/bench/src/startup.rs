@@ -33,26 +33,63 @@ struct Probe {
     small_allocations_bytes: Option<f64>,
 }
 
-/// A name, a description, a unit, the figure, and the most that `auto` may take as a multiple of `native`.
-type Figure = (&'static str, &'static str, Unit, fn(&Probe) -> Option<f64>, Option<f64>);
+/// One row of the report.
+struct Figure {
+    name: &'static str,
+    description: &'static str,
+    unit: Unit,
+    pick: fn(&Probe) -> Option<f64>,
+    /// The most that `auto` may take, as a multiple of `native`.
+    limit: Option<f64>,
+}
 
 const FIGURES: [Figure; 6] = [
-    ("start-unused", "Start-up to a device, extension not enabled", Unit::Seconds, |it| Some(it.unused_seconds), None),
-    ("start-launch", "Start-up to the end of a first launch", Unit::Seconds, |it| it.launch_seconds, Some(1.2)),
-    ("host-memory-unused", "Resident memory, extension not enabled", Unit::Bytes, |it| Some(it.unused_bytes), None),
-    ("host-memory", "Resident memory after a first launch", Unit::Bytes, |it| it.launch_bytes, Some(1.3)),
-    ("gpu-memory", "GPU memory after a first launch", Unit::Bytes, |it| it.gpu_bytes, Some(1.1)),
-    (
-        "small-allocations",
-        "GPU memory for 2,000 allocations of 4 KiB",
-        Unit::Bytes,
-        |it| it.small_allocations_bytes,
-        Some(1.5),
-    ),
+    Figure {
+        name: "start-unused",
+        description: "Start-up to a device, extension not enabled",
+        unit: Unit::Seconds,
+        pick: |probe| Some(probe.unused_seconds),
+        limit: None,
+    },
+    Figure {
+        name: "start-launch",
+        description: "Start-up to the end of a first launch",
+        unit: Unit::Seconds,
+        pick: |probe| probe.launch_seconds,
+        limit: Some(1.2),
+    },
+    Figure {
+        name: "host-memory-unused",
+        description: "Resident memory, extension not enabled",
+        unit: Unit::Bytes,
+        pick: |probe| Some(probe.unused_bytes),
+        limit: None,
+    },
+    Figure {
+        name: "host-memory",
+        description: "Resident memory after a first launch",
+        unit: Unit::Bytes,
+        pick: |probe| probe.launch_bytes,
+        limit: Some(1.3),
+    },
+    Figure {
+        name: "gpu-memory",
+        description: "GPU memory after a first launch",
+        unit: Unit::Bytes,
+        pick: |probe| probe.gpu_bytes,
+        limit: Some(1.1),
+    },
+    Figure {
+        name: "small-allocations",
+        description: "GPU memory for 2,000 allocations of 4 KiB",
+        unit: Unit::Bytes,
+        pick: |probe| probe.small_allocations_bytes,
+        limit: Some(1.5),
+    },
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    FIGURES.iter().map(|figure| figure.0)
+    FIGURES.iter().map(|figure| figure.name)
 }
 
 /// The child's side: starts up and prints one line. If it is sent one, it makes the small allocations and prints it again.
@@ -102,7 +139,7 @@ pub fn measure(rig: &Rig, command: &dyn Fn() -> Command) -> Vec<Row> {
             }
         }
     }
-    let row = |&(name, description, unit, pick, limit): &Figure| {
+    let row = |&Figure { name, description, unit, pick, limit }: &Figure| {
         let cell = |result: &Result<Vec<Probe>>| match result {
             Ok(probes) => Summary::of(probes.iter().filter_map(pick).collect()).map(Cell::Measured),
             Err(error) => Some(Cell::Failed { error: format!("{error:#}") }),

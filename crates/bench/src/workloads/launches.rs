@@ -33,7 +33,7 @@ pub enum Recording {
 }
 
 /// A pattern's launches, and what they must have computed.
-struct Plan {
+struct Launches {
     pattern: Pattern,
     recording: Recording,
     address: u64,
@@ -41,12 +41,12 @@ struct Plan {
     runs: u32,
 }
 
-impl Plan {
+impl Launches {
     fn new(pattern: Pattern, recording: Recording, address: u64) -> Self {
         Self { pattern, recording, address, args: args![address, address + 4 * INPUT as u64, 0u32], runs: 0 }
     }
 
-    fn launches(&self) -> u32 {
+    fn count(&self) -> u32 {
         let (Pattern::Dependent(count)
         | Pattern::DependentInCompute(count)
         | Pattern::Independent(count)
@@ -68,7 +68,7 @@ impl Plan {
 
     fn verify(&self, words: &[u32]) -> Result<()> {
         let mut expected = [0u32; INPUT];
-        for (run, launch) in (0..self.runs).flat_map(|run| (0..self.launches()).map(move |launch| (run, launch))) {
+        for (run, launch) in (0..self.runs).flat_map(|run| (0..self.count()).map(move |launch| (run, launch))) {
             let (word, input) = match self.pattern {
                 Pattern::Dependent(_) | Pattern::DependentInCompute(_) => (0, 0),
                 Pattern::Independent(_) => (launch as usize, 0),
@@ -115,7 +115,7 @@ pub fn launch_once(device: &Device) -> Result<Box<dyn Trial>> {
 }
 
 struct OnVulkan {
-    plan: Plan,
+    launches: Launches,
     commands: Commands,
     stopwatch: Stopwatch,
     kernel: Function,
@@ -127,7 +127,7 @@ impl OnVulkan {
         let buffer = device.buffer(4 * WORDS as u64, Place::Device)?;
         device.run(|commands| commands.fill(&buffer, 0))?;
         let mut trial = Self {
-            plan: Plan::new(pattern, recording, buffer.address()),
+            launches: Launches::new(pattern, recording, buffer.address()),
             commands: device.commands()?,
             stopwatch: Stopwatch::new(device)?,
             kernel: device.module(KERNELS)?.function("advance")?,
@@ -140,18 +140,18 @@ impl OnVulkan {
     }
 
     fn record(&mut self, flags: vk::CommandBufferUsageFlags) -> Result<()> {
-        let Self { plan, commands, kernel, buffer, .. } = self;
-        let count = plan.launches();
-        let fills = matches!(plan.pattern, Pattern::BetweenFills(_));
+        let Self { launches, commands, kernel, buffer, .. } = self;
+        let count = launches.count();
+        let fills = matches!(launches.pattern, Pattern::BetweenFills(_));
         commands.begin(flags)?;
         for launch in 0..count {
             if fills {
                 fill_input(commands, buffer, launch);
                 commands.barrier();
             }
-            commands.launch(kernel, ONE_THREAD, plan.args(launch));
+            commands.launch(kernel, ONE_THREAD, launches.args(launch));
             // The last barrier orders this run before the next.
-            match plan.pattern {
+            match launches.pattern {
                 Pattern::Independent(_) if launch + 1 < count => {}
                 Pattern::DependentInCompute(_) if launch + 1 < count => {
                     let (stage, writes) = (vk::PipelineStageFlags::COMPUTE_SHADER, vk::AccessFlags::SHADER_WRITE);
@@ -170,22 +170,22 @@ impl OnVulkan {
 
 impl Trial for OnVulkan {
     fn sample(&mut self) -> Result<f64> {
-        let recording = match self.plan.recording {
+        let recording = match self.launches.recording {
             Recording::Once => 0.0,
             Recording::EachTime(flags) => timed(|| self.record(flags))?,
         };
-        self.plan.runs += 1;
+        self.launches.runs += 1;
         Ok(recording + self.stopwatch.time(&self.commands)?)
     }
 
     fn verify(&self) -> Result<()> {
-        self.plan.verify(&self.buffer.read()?)
+        self.launches.verify(&self.buffer.read()?)
     }
 }
 
 /// A chain that is recorded once replays as a graph. Everything else is launched on one stream.
 struct OnCuda {
-    plan: Plan,
+    launches: Launches,
     graph: Option<Graph>,
     kernel: Kernel,
     memory: Memory,
@@ -195,8 +195,8 @@ struct OnCuda {
 impl OnCuda {
     fn new(cuda: &Cuda, pattern: Pattern, recording: Recording) -> Result<Self> {
         let memory = cuda.filled(WORDS, 0)?;
-        let (plan, kernel) = (Plan::new(pattern, recording, memory.handle), cuda.kernel(KERNELS, c"advance")?);
-        let mut trial = Self { plan, graph: None, kernel, memory, cuda: cuda.clone() };
+        let (launches, kernel) = (Launches::new(pattern, recording, memory.handle), cuda.kernel(KERNELS, c"advance")?);
+        let mut trial = Self { launches, graph: None, kernel, memory, cuda: cuda.clone() };
         if let (Pattern::Dependent(2..), Recording::Once) = (pattern, recording) {
             trial.graph = Some(cuda.capture(|| trial.launch_all())?);
         }
@@ -204,8 +204,8 @@ impl OnCuda {
     }
 
     fn launch_all(&mut self) -> Result<()> {
-        (0..self.plan.launches())
-            .try_for_each(|launch| self.cuda.launch(&self.kernel, ONE_THREAD, self.plan.args(launch)))
+        (0..self.launches.count())
+            .try_for_each(|launch| self.cuda.launch(&self.kernel, ONE_THREAD, self.launches.args(launch)))
     }
 }
 
@@ -218,18 +218,18 @@ impl Trial for OnCuda {
             }
             self.cuda.wait()
         })?;
-        self.plan.runs += 1;
+        self.launches.runs += 1;
         Ok(time)
     }
 
     fn verify(&self) -> Result<()> {
-        self.plan.verify(&self.cuda.read(self.memory.handle, WORDS)?)
+        self.launches.verify(&self.cuda.read(self.memory.handle, WORDS)?)
     }
 }
 
 /// Each fill is a command buffer of its own, and a timeline semaphore in each direction orders it against CUDA.
 struct ByHand {
-    plan: Plan,
+    launches: Launches,
     fills: Vec<Commands>,
     stopwatch: Stopwatch,
     kernel: Kernel,
@@ -244,20 +244,20 @@ impl ByHand {
     fn new(device: &Device, cuda: &Cuda, pattern: Pattern) -> Result<Self> {
         let shared = SharedBuffer::new(device, 4 * WORDS as u64)?;
         device.run(|commands| commands.fill(&shared.buffer, 0))?;
-        let plan = Plan::new(pattern, Recording::Once, shared.mapping.handle);
+        let launches = Launches::new(pattern, Recording::Once, shared.mapping.handle);
         let pool = device.queue().pool()?;
         let fill = |value| {
             let commands = pool.primary()?;
             commands.begin(REUSABLE)?;
             fill_input(&commands, &shared.buffer, value);
-            if value == plan.launches() {
+            if value == launches.count() {
                 commands.barrier();
             }
             commands.end().map(|()| commands)
         };
         Ok(Self {
-            fills: (0..=plan.launches()).map(fill).collect::<Result<_>>()?,
-            plan,
+            fills: (0..=launches.count()).map(fill).collect::<Result<_>>()?,
+            launches,
             stopwatch: Stopwatch::new(device)?,
             kernel: cuda.kernel(KERNELS, c"advance")?,
             shared,
@@ -271,25 +271,25 @@ impl ByHand {
 
 impl Trial for ByHand {
     fn sample(&mut self) -> Result<f64> {
-        let Self { plan, fills, stopwatch, kernel, to_cuda, to_vulkan, hops, cuda, .. } = self;
+        let Self { launches, fills, stopwatch, kernel, to_cuda, to_vulkan, hops, cuda, .. } = self;
         let time = stopwatch.time_with(|queue, fence| {
             let mut batch = Batch::of(&fills[0]);
             for (launch, next) in (0..).zip(&fills[1..]) {
                 *hops += 1;
                 queue.submit(&[batch.signal(&to_cuda.semaphore, *hops)], None)?;
                 cuda.wait_for(to_cuda, *hops)?;
-                cuda.launch(kernel, ONE_THREAD, plan.args(launch))?;
+                cuda.launch(kernel, ONE_THREAD, launches.args(launch))?;
                 cuda.signal(to_vulkan, *hops)?;
                 batch = Batch::of(next).wait(&to_vulkan.semaphore, *hops);
             }
             queue.submit(&[batch], Some(fence))
         })?;
-        plan.runs += 1;
+        launches.runs += 1;
         Ok(time)
     }
 
     fn verify(&self) -> Result<()> {
         self.cuda.wait()?;
-        self.plan.verify(&self.shared.buffer.read()?)
+        self.launches.verify(&self.shared.buffer.read()?)
     }
 }

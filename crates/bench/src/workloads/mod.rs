@@ -3,6 +3,7 @@
 mod attachments;
 mod common;
 mod host;
+mod image;
 mod jobs;
 mod launches;
 mod sampling;

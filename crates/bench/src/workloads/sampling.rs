@@ -2,9 +2,10 @@
 
 use anyhow::{Result, ensure};
 use cuvee_client::ash::nvx::image_view_handle;
-use cuvee_client::{Buffer, Commands, Device, DeviceOptions, Function, Memory, Owned, Place, Route, Shape, args, vk};
+use cuvee_client::{Buffer, Commands, Device, DeviceOptions, Function, Owned, Place, Route, Shape, args, vk};
 
 use super::common::{Stopwatch, TIMED_LAUNCHES, kernel_seconds, noise};
+use super::image::{Image, LAYOUT, LEVEL, WHOLE, discard};
 use crate::rig::Subject;
 use crate::trial::{Prepared, Trial, ready};
 
@@ -89,59 +90,33 @@ impl Trial for Sampling {
 /// A square image, with a handle that samples its nearest texel.
 struct Texture {
     handle: u64,
-    _in_use: (Owned<vk::Sampler>, Owned<vk::ImageView>, Owned<vk::Image>, Memory),
+    _in_use: (Owned<vk::Sampler>, Owned<vk::ImageView>, Image),
 }
 
 impl Texture {
     fn new(device: &Device, side: u32, texels: &[u32]) -> Result<Self> {
-        let (extent, layout) = (vk::Extent3D { width: side, height: side, depth: 1 }, vk::ImageLayout::GENERAL);
-        let info = vk::ImageCreateInfo::default()
-            .image_type(vk::ImageType::TYPE_2D)
-            .format(FORMAT)
-            .extent(extent)
-            .mip_levels(1)
-            .array_layers(1)
-            .samples(vk::SampleCountFlags::TYPE_1)
-            .usage(vk::ImageUsageFlags::SAMPLED | vk::ImageUsageFlags::TRANSFER_DST);
-        let (colour, stage) = (vk::ImageAspectFlags::COLOR, vk::PipelineStageFlags::ALL_COMMANDS);
-        let whole = vk::ImageSubresourceRange::default().aspect_mask(colour).level_count(1).layer_count(1);
-        let level = vk::ImageSubresourceLayers::default().aspect_mask(colour).layer_count(1);
         let staging = device.buffer_from(texels, Place::Host)?;
-        // SAFETY: this makes, fills and views an image in the usual way, and each object outlives its use.
-        unsafe {
-            let image = device.own("vkCreateImage", || device.create_image(&info, None))?;
-            let needs = device.get_image_memory_requirements(*image);
-            let memory = device.memory(needs.size, device.memory_type(needs.memory_type_bits, Place::Device)?)?;
-            device.call("vkBindImageMemory", || device.bind_image_memory(*image, memory.handle(), 0))?;
-            device.run(|commands| {
-                let transition = vk::ImageMemoryBarrier::default()
-                    .image(*image)
-                    .new_layout(layout)
-                    .dst_access_mask(vk::AccessFlags::TRANSFER_WRITE)
-                    .subresource_range(whole);
-                let region = vk::BufferImageCopy::default().image_subresource(level).image_extent(extent);
-                device.cmd_pipeline_barrier(
-                    commands.handle(),
-                    stage,
-                    stage,
-                    Default::default(),
-                    &[],
-                    &[],
-                    &[transition],
-                );
-                device.cmd_copy_buffer_to_image(commands.handle(), staging.handle(), *image, layout, &[region]);
-            })?;
+        let image = Image::new(device, FORMAT, side, vk::ImageUsageFlags::SAMPLED | vk::ImageUsageFlags::TRANSFER_DST)?;
+        let region = vk::BufferImageCopy::default().image_subresource(LEVEL).image_extent(image.extent);
+        device.run(|commands| {
+            discard(commands, &[&image]);
+            let (from, to) = (staging.handle(), *image.handle);
+            // SAFETY: the buffer has a word for each texel, and `discard` has left the image in this layout.
+            unsafe { device.cmd_copy_buffer_to_image(commands.handle(), from, to, LAYOUT, &[region]) };
+        })?;
 
-            let info = vk::ImageViewCreateInfo::default().image(*image).view_type(vk::ImageViewType::TYPE_2D);
-            let info = info.format(FORMAT).subresource_range(whole);
-            let view = device.own("vkCreateImageView", || device.create_image_view(&info, None))?;
-            let sampler = device.own("vkCreateSampler", || device.create_sampler(&Default::default(), None))?;
-            let info = vk::ImageViewHandleInfoNVX::default().image_view(*view).sampler(*sampler);
-            let info = info.descriptor_type(vk::DescriptorType::COMBINED_IMAGE_SAMPLER);
-            let get = image_view_handle::Device::new(&device.adapter().instance, device);
-            let handle = (get.fp().get_image_view_handle_nvx)(device.handle(), &info);
-            ensure!(handle != 0, "the image has no handle");
-            Ok(Self { handle: handle.into(), _in_use: (sampler, view, image, memory) })
-        }
+        let info = vk::ImageViewCreateInfo::default().image(*image.handle).view_type(vk::ImageViewType::TYPE_2D);
+        let info = info.format(FORMAT).subresource_range(WHOLE);
+        // SAFETY: the image is bound and can be sampled, and the view has its format and dimensions.
+        let view = device.own("vkCreateImageView", || unsafe { device.create_image_view(&info, None) })?;
+        // SAFETY: a create info of zeros is that of a nearest, repeating sampler, which needs no feature.
+        let sampler = device.own("vkCreateSampler", || unsafe { device.create_sampler(&Default::default(), None) })?;
+        let info = vk::ImageViewHandleInfoNVX::default().image_view(*view).sampler(*sampler);
+        let info = info.descriptor_type(vk::DescriptorType::COMBINED_IMAGE_SAMPLER);
+        let get = image_view_handle::Device::new(&device.adapter().instance, device);
+        // SAFETY: `prepare` has enabled the extension, and `info` has the view and sampler that its type calls for.
+        let handle = unsafe { (get.fp().get_image_view_handle_nvx)(device.handle(), &info) };
+        ensure!(handle != 0, "the image has no handle");
+        Ok(Self { handle: handle.into(), _in_use: (sampler, view, image) })
     }
 }
