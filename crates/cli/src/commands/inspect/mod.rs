@@ -4,7 +4,6 @@ mod require;
 mod shaders;
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -14,6 +13,7 @@ use cuvee_binary::{Blob, EntryKind, Image, KernelFacts, Param};
 use cuvee_ptx::{Features, KernelInfo, ir, syntax};
 
 use self::require::Route;
+use crate::output;
 
 /// The capability that softcuda reports, by which it picks a fatbin's PTX.
 const SOFTCUDA_SM: u32 = 80;
@@ -39,7 +39,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let name = args.file.display();
     let data = std::fs::read(&args.file).with_context(|| format!("cannot read {name}"))?;
     let Report { text, complaints } = report(&data, &args).with_context(|| name.to_string())?;
-    write!(std::io::stdout(), "{name}: {text}")?;
+    output::print(format_args!("{name}: {text}"))?;
     complaints.iter().for_each(|complaint| crate::report(&anyhow!("{name}: {complaint}")));
     Ok(if complaints.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
