@@ -23,10 +23,6 @@ const ORDERED: [(&str, (&str, &str)); 5] = [
 /// The others that have modules and no circle.
 const UNORDERED: [&str; 8] = ["bench", "binary", "check", "cli", "client", "demo", "difftest", "workloads"];
 
-/// The uses that close a circle and are let through: the crate, the user and the used.
-const KNOWN_CIRCLES: [(&str, &str, &str); 4] =
-    [("jit", "image", "runtime"), ("jit", "memory", "image"), ("jit", "texels", "plane"), ("jit", "blocks", "format")];
-
 type ModulePath = Vec<String>;
 /// Uses of one module by a neighbour, as the two names.
 type Uses = BTreeSet<(String, String)>;
@@ -168,7 +164,6 @@ impl Crate {
             let used = module.paths.iter().filter_map(|path| self.child(&parent, path));
             uses.extend(used.filter(|used| used != user).map(|used| (user.clone(), used)));
         }
-        uses.retain(|(user, used)| !KNOWN_CIRCLES.contains(&(self.name, user, used)));
         uses
     }
 

@@ -30,6 +30,8 @@ mod image;
 
 mod memory;
 
+mod objects;
+
 mod arena;
 mod fault;
 
@@ -42,10 +44,10 @@ mod source;
 pub use cuvee_ptx::KernelInfo;
 pub use error::CompileError;
 pub use fault::{Fault, FaultKind};
-pub use image::{Compression, Format, Image, Images, Level, Number, Sampler, Shape, Source, Wrap};
 pub use launch::Launch;
 pub use memory::{MemoryMap, Owner};
 pub use module::{Kernel, Module};
+pub use objects::{Compression, Format, Image, Images, Level, Number, Sampler, Shape, Source, Wrap};
 pub use options::{Options, Vectors};
 pub use variables::Variable;
 pub use workers::Workers;

@@ -5,10 +5,11 @@
 
 use cuvee_ssa::evaluate::Format as FloatFormat;
 
-use super::format::from_unsigned_float;
 use super::texels::Texels;
-use super::{Image, Number, Sampler, Shape, Source, Wrap};
-use crate::runtime::{LANES, Row};
+use crate::arena::Row;
+use crate::lanes::LANES;
+use crate::objects::format::from_unsigned_float;
+use crate::objects::{Image, Level, Number, Sampler, Shape, Source, Wrap};
 
 /// Up to this many texels from the origin, a coordinate's 256ths are exact in single precision.
 const REACH: f32 = 16384.0;
@@ -40,7 +41,7 @@ struct Axis {
 impl Plane {
     pub fn of(image: &Image) -> Option<Self> {
         let (sampler, [level]) = (image.sampler?, image.levels[..].try_into().ok()?);
-        let super::Level { size: [width, height, _], .. } = level;
+        let Level { size: [width, height, _], .. } = level;
         let wrap = [sampler.wrap[0], sampler.wrap[1]];
         if image.shape != Shape::Plane || image.layered || wrap.contains(&Wrap::Border) || width.max(height) > 1 << 24 {
             return None;
@@ -182,8 +183,10 @@ mod tests {
     use cuvee_ptx::ir::ImageOp;
 
     use crate::MemoryMap;
-    use crate::image::{Format, Image, InUse, Level, Number, Sampler, Shape, Source, Wrap};
-    use crate::runtime::{FIRST_RESULT_ROW, LANES, Row};
+    use crate::arena::{FIRST_RESULT_ROW, Row};
+    use crate::image::InUse;
+    use crate::lanes::LANES;
+    use crate::objects::{Format, Image, Level, Number, Sampler, Shape, Source, Wrap};
 
     #[test]
     fn it_gives_the_same_bits_as_the_general_sampler() {

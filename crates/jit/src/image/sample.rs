@@ -1,7 +1,7 @@
 //! Texture filtering, as the CUDA programming guide's chapter on texture fetching defines it. It is never anisotropic.
 
 use super::texels::Texels;
-use super::{Image, Sampler, Shape, Wrap};
+use crate::objects::{Image, Sampler, Shape, Wrap};
 
 type Texel = [u32; 4];
 

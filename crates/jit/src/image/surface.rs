@@ -3,9 +3,9 @@
 use cuvee_ptx::ir::{Outside, SurfaceAccess, SurfaceReduction};
 
 use super::texels::{Bytes, Texels};
-use super::{Format, Number};
 use crate::FaultKind;
-use crate::runtime::services::Failure;
+use crate::fault::Failure;
+use crate::objects::{Format, Number};
 
 /// The bytes that one instruction touches.
 pub struct Spot<'a> {

@@ -4,15 +4,13 @@ use std::ptr::with_exposed_provenance_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use super::Image;
-use super::blocks::{self, Decoder};
-use super::plane::Plane;
+use crate::objects::blocks::{self, Decoder};
+use crate::objects::{Image, Level};
 use crate::{MemoryMap, Owner};
 
 /// An image whose levels all lie in memory that stays valid while this value lives.
 pub struct Texels {
     image: Arc<Image>,
-    plane: Option<Plane>,
     /// For a compressed format.
     decoder: Option<Decoder>,
     _owner: Option<Owner>,
@@ -40,21 +38,17 @@ impl Texels {
             }
         }
         let decoder = image.format.compression().map(Decoder::new);
-        Some(Self { plane: Plane::of(&image), decoder, image, _owner: held.owner })
+        Some(Self { decoder, image, _owner: held.owner })
     }
 
     pub fn image(&self) -> &Image {
         &self.image
     }
 
-    pub fn plane(&self) -> Option<&Plane> {
-        self.plane.as_ref()
-    }
-
     /// Reads texels of `N` bytes from the first slice of the first level. An index beyond the edge gives the last texel.
     pub fn reader<const N: usize>(&self) -> impl Fn(u32, u32) -> [u8; N] {
         assert!(self.decoder.is_none() && self.image.format.bytes() == N as u64);
-        let super::Level { address, size: [width, height, _], row_pitch, .. } = self.image.levels[0];
+        let Level { address, size: [width, height, _], row_pitch, .. } = self.image.levels[0];
         move |x, y| {
             let address = address + u64::from(y.min(height - 1)) * row_pitch + u64::from(x.min(width - 1)) * N as u64;
             // SAFETY: `hold` has checked the whole level, the texel is inside it, and the reader borrows `self`.

@@ -31,9 +31,7 @@ pub use run::Run;
 pub use scheduler::Progress;
 
 use crate::arena::Arena;
-pub use crate::arena::{FIRST_RESULT_ROW, Row};
 use crate::check::Probes;
-pub use crate::lanes::LANES;
 use crate::plan::{Point, Wait};
 
 /// Runs threads `first..end`, of which there is at least one, through a region.

@@ -11,7 +11,7 @@ use cuvee_ptx::ir::{Builtin, ImageOp};
 
 use super::caller::Caller;
 use crate::FaultKind;
-pub use crate::fault::Failure;
+use crate::fault::Failure;
 
 /// The longest string that a kernel can print.
 const MAX_STRING_BYTES: u64 = 1 << 20;

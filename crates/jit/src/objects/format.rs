@@ -4,21 +4,8 @@ use cuvee_ptx::Type;
 use cuvee_ptx::ir::Rounding;
 use cuvee_ssa::evaluate::Format as FloatFormat;
 
+use super::Number;
 use super::blocks::{self, Compression};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Number {
-    Unsigned,
-    Signed,
-    /// From 0 to 1.
-    Unorm,
-    /// From -1 to 1.
-    Snorm,
-    /// Like `Unorm`, with the first three channels on the sRGB curve.
-    Srgb,
-    /// Of 32 or 16 bits, or with no sign of 11 or 10.
-    Float,
-}
 
 /// Where a component comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,12 +83,12 @@ impl Format {
         [u64::from(across) * self.bytes(), down.into(), slices.into()]
     }
 
-    pub(super) fn bits(&self) -> [u8; 4] {
+    pub(crate) fn bits(&self) -> [u8; 4] {
         self.bits
     }
 
     /// How many channels it has, if they are the first ones and all as wide.
-    pub(super) fn equal_channels(&self) -> Option<usize> {
+    pub(crate) fn equal_channels(&self) -> Option<usize> {
         let count = self.bits.iter().take_while(|&&bits| bits == self.bits[0]).count();
         self.bits[count..].iter().all(|&bits| bits == 0).then_some(count)
     }
@@ -130,7 +117,7 @@ impl Format {
     }
 
     /// What a texel beyond the edge reads as. The colour gives its channels.
-    pub(super) fn border(&self, colour: [u32; 4]) -> [u32; 4] {
+    pub(crate) fn border(&self, colour: [u32; 4]) -> [u32; 4] {
         self.components(|channel| colour[channel])
     }
 
@@ -138,7 +125,7 @@ impl Format {
         self.bits[..channel].iter().map(|&bits| u32::from(bits)).sum()
     }
 
-    pub(super) fn decode(&self, texel: u128) -> [u32; 4] {
+    pub(crate) fn decode(&self, texel: u128) -> [u32; 4] {
         self.components(|channel| {
             let unused = 32 - u32::from(self.bits[channel]);
             let high = ((texel >> self.shift(channel)) as u32) << unused;
@@ -156,7 +143,7 @@ impl Format {
     }
 
     /// A value that a channel cannot hold becomes the nearest that it can.
-    pub(super) fn encode(&self, components: [u32; 4]) -> u128 {
+    pub(crate) fn encode(&self, components: [u32; 4]) -> u128 {
         let channels = self.swizzle.into_iter().zip(components).filter_map(|(source, value)| match source {
             Source::Channel(channel) => Some((usize::from(channel), value)),
             _ => None,
@@ -181,7 +168,7 @@ impl Format {
 
 /// Such a float is a half without its sign and its last digits. Any bits above its `width` are ignored.
 #[inline]
-pub(super) fn from_unsigned_float(bits: u32, width: u8) -> f32 {
+pub(crate) fn from_unsigned_float(bits: u32, width: u8) -> f32 {
     FloatFormat::half_to_single((bits << (15 - width)) as u16 & 0x7fff)
 }
 
