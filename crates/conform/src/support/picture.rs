@@ -92,6 +92,10 @@ impl Plan {
         let fits =
             |it: vk::ImageFormatProperties| it.sample_counts.contains(self.samples) && layers <= it.max_array_layers;
         require(support.is_ok_and(fits), "the driver has no such image")?;
+        // With LP_NATIVE_VECTOR_WIDTH=512, lavapipe 26 misreads these or crashes, in a shader that reads the others rightly.
+        let is_bptc = (vk::Format::BC6H_UFLOAT_BLOCK..=vk::Format::BC7_SRGB_BLOCK).contains(&self.format.vk);
+        let is_wide = adapter.name().contains(", 512 bits)");
+        require(!(is_bptc && is_wide), "lavapipe cannot read BC6H or BC7 with vectors of 512 bits")?;
         // SAFETY: the driver supports the description.
         device.own("vkCreateImage", || unsafe { device.create_image(&info, None) })
     }
