@@ -41,7 +41,8 @@ impl<'a> DeviceRequest<'a> {
         Wishes {
             apis: Api::ALL.into_iter().filter(|api| has(api.extension())).collect(),
             image_handles: has(nvx::image_view_handle::NAME),
-            descriptor_heaps: has(cuvee_ffi::heap::NAME),
+            // Workaround "GFXReconstruct's wrappers": the layer's own query of descriptors' sizes would crash.
+            descriptor_heaps: has(cuvee_ffi::heap::NAME) && !driver.is_behind_wrapping_gfxreconstruct(),
             core_addresses: core.or(khr) == Some(vk::TRUE),
             ext_addresses: has(ext::buffer_device_address::NAME),
             placed_maps: placed == Some(vk::TRUE),

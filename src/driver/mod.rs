@@ -123,7 +123,7 @@ impl VulkanDriver {
     }
 
     /// GFXReconstruct wraps handles before version 1.
-    fn is_behind_wrapping_gfxreconstruct(&self) -> bool {
+    pub fn is_behind_wrapping_gfxreconstruct(&self) -> bool {
         self.tools.iter().any(|tool| {
             tool.name_as_c_str() == Ok(c"GFXReconstruct")
                 && tool.version_as_c_str().is_ok_and(|version| version.to_bytes().starts_with(b"0."))

@@ -229,5 +229,5 @@ fn unknown_view() -> Error {
 }
 
 fn no_heaps() -> Error {
-    Error::refused("the device has not enabled VK_EXT_descriptor_heap")
+    Error::refused("the device has not enabled VK_EXT_descriptor_heap, or GFXReconstruct 0.9 is below Cuvee")
 }
