@@ -51,7 +51,7 @@ const OBJECTS: [(&str, Handle, &str); 20] = [
     ("cuMemImportFromShareableHandle", Handle::Behind(0), "cuMemRelease"),
     ("cuImportExternalMemory", Handle::Behind(0), "cuDestroyExternalMemory"),
     ("cuExternalMemoryGetMappedMipmappedArray", Handle::Behind(0), "cuMipmappedArrayDestroy"),
-    ("cuveeSoftcudaMapArray", Handle::Behind(0), "cuMipmappedArrayDestroy"),
+    ("cuveeSoftcudaMapArray_v2", Handle::Behind(0), "cuMipmappedArrayDestroy"),
     ("cuTexObjectCreate", Handle::Behind(0), "cuTexObjectDestroy"),
     ("cuSurfObjectCreate", Handle::Behind(0), "cuSurfObjectDestroy"),
     ("cuMemAlloc_v2", Handle::Behind(0), "cuMemFree_v2"),

@@ -119,10 +119,23 @@ extern "C" fn cuMipmappedArrayDestroy(array: Handle) -> Status {
 
 /// Lays a mipmapped array over one allocation or registered range, in place of
 /// `cuExternalMemoryGetMappedMipmappedArray`. For each component, `swizzle` has a channel from 0 to 3, or 4 for zero,
-/// or 5 for one. `widths` may give each channel's bits, for texels that no `CUarray_format` divides so. The descriptor's
-/// format then gives only their kind of number.
+/// or 5 for one.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuveeSoftcudaMapArray(
+    array: Out<Handle>,
+    descriptor: Option<&Descriptor>,
+    placements: *const Placement,
+    levels: u32,
+    swizzle: Option<&[u8; 4]>,
+) -> Status {
+    // SAFETY: the caller gives one placement for each level.
+    unsafe { cuveeSoftcudaMapArray_v2(array, descriptor, placements, levels, swizzle, None) }
+}
+
+/// `widths` may give each channel's bits, for texels that no `CUarray_format` divides so. The descriptor's format then
+/// gives only their kind of number.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuveeSoftcudaMapArray_v2(
     array: Out<Handle>,
     descriptor: Option<&Descriptor>,
     placements: *const Placement,

@@ -100,6 +100,23 @@ fn a_mipmapped_array_blends_its_levels() -> Outcome {
 }
 
 #[test]
+fn only_the_second_version_of_map_array_takes_channel_widths() -> Outcome {
+    let rig = Rig::soft(IMAGES);
+    let (descriptor, level) = ([1, 1, 0, FLOAT, 0], [rig.upload(&[2.5_f32])?, 4, 4]);
+    // The first version's callers leave anything where the sixth argument would be.
+    let (swizzle, no_widths) = ([0_u8, 1, 2, 3], [0_u8; 4]);
+    let (mut array, shape) = (0_u64, descriptor.as_ptr());
+    let (level, swizzle, widths) = (level.as_ptr(), swizzle.as_ptr(), no_widths.as_ptr());
+    unsafe {
+        let second = cu!(rig.driver, cuveeSoftcudaMapArray_v2(&raw mut array, shape, level, 1_u32, swizzle, widths));
+        assert_eq!(second, INVALID_VALUE);
+        cu!(rig.driver, cuveeSoftcudaMapArray(&raw mut array, shape, level, 1_u32, swizzle, widths))?;
+    }
+    assert_eq!(rig.sampled("sample_level", rig.texture(&[1, array], &[1, 1, 1, 0, 2])?, &[0.0])?, 2.5);
+    Ok(())
+}
+
+#[test]
 fn a_surface_changes_one_texel_of_a_volume() -> Outcome {
     let rig = Rig::any(IMAGES);
     let (array, mut texels) = (rig.array([3, 2, 2], SHORT, SURFACE_ACCESS)?, [-2_i16; 12]);

@@ -123,7 +123,7 @@ impl Array {
         let widths = widths.map_or(ptr::null(), ptr::from_ref);
         // SAFETY: the count is that of the list, and the widths may be null.
         let raw = output(|raw| unsafe {
-            api.cuveeSoftcudaMapArray(raw, &shape, levels.as_ptr(), levels.len() as u32, &swizzle, widths)
+            api.cuveeSoftcudaMapArray_v2(raw, &shape, levels.as_ptr(), levels.len() as u32, &swizzle, widths)
         })?;
         Ok(Self { context: context.clone(), raw: Raw(raw), _memory: None })
     }

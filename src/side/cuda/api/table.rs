@@ -129,7 +129,7 @@ api! {
         array: *mut CUmipmappedArray, memory: CUexternalMemory, shape: *const CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC
     );
     cuveeSoftcudaWatch(context: CUcontext, watcher: *const cuvee_check::RemoteWatcher, hang_seconds: u32);
-    cuveeSoftcudaMapArray(
+    cuveeSoftcudaMapArray_v2(
         array: *mut CUmipmappedArray, shape: *const CUDA_ARRAY3D_DESCRIPTOR, levels: *const super::Placement,
         count: c_uint, swizzle: *const [u8; 4], widths: *const [u8; 4]
     );
