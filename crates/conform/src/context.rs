@@ -12,7 +12,7 @@ use cuvee_client::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::support::{Rig, mentions, refused, require, skip};
+use crate::support::{Rig, expect_lost, mentions, refused, require, skip};
 use crate::{Form, Scope, Target};
 
 pub const VALIDATION_LAYER: &CStr = c"VK_LAYER_KHRONOS_validation";
@@ -277,6 +277,12 @@ impl Context {
     /// Checks that one error message names all of `facts`.
     pub fn expect_message(&self, facts: &[&str]) -> Result<()> {
         self.error_naming(facts).map(drop)
+    }
+
+    /// Checks that a launch lost the device, with a message that names `facts`.
+    pub fn expect_fault<T>(&self, outcome: Result<T>, facts: &[&str]) -> Result<()> {
+        expect_lost("the launch", outcome)?;
+        self.expect_message(facts)
     }
 
     /// Checks that an attempt with invalid input was declined, with a message that names `facts`. For valid input,

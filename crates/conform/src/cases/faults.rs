@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use cuvee_client::{Args, DeviceOptions, Fence, Semaphore, result_of};
+use cuvee_client::{Args, DeviceOptions, Fence, Semaphore};
 
 use super::prelude::*;
 use super::queries::{query_pool, read_query};
 use super::submission::two_queues;
+use crate::support::expect_lost;
 
 pub const CASES: &[Case] = &[
     case!(trap_fails_the_fence, Cuda, "After a trap, vkWaitForFences returns VK_ERROR_DEVICE_LOST within a second."),
@@ -44,11 +45,6 @@ struct Submitted<'a> {
 struct Fault<'a>(&'a [u8], &'a str, &'a [&'a str]);
 
 const TRAP: Fault<'_> = Fault(gpu::TRAP, "give_up", &["trap|launch fail|launch_fail|illegal"]);
-
-fn expect_lost<T>(what: &str, result: Result<T>) -> Result<()> {
-    let found = result.err().map(|error| result_of(&error).ok_or(error)).transpose()?;
-    expect_eq(&format!("the error of {what}"), found, Some(vk::Result::ERROR_DEVICE_LOST))
-}
 
 /// Runs `fault` between `steps` good launches on each side, and checks that `wait` and then every other wait fail.
 fn expect_loss(

@@ -23,12 +23,6 @@ fn picture(prober: &Prober<'_>, format: Format) -> Result<Picture> {
     Picture::new(prober, Plan::plane(format).with(Uses::STORAGE))
 }
 
-fn expect_fault<T>(cx: &Context, outcome: Result<T>, facts: &[&str]) -> Result<()> {
-    let result = outcome.err().as_ref().and_then(cuvee_client::result_of);
-    expect_eq("the result", result, Some(vk::Result::ERROR_DEVICE_LOST))?;
-    cx.expect_message(facts)
-}
-
 fn dead_handle_is_a_fault(cx: &Context) -> Result<()> {
     for_each(cx, ["view", "sampler", "zero", "ones"], |&form| {
         let prober = Prober::new(cx)?;
@@ -43,7 +37,7 @@ fn dead_handle_is_a_fault(cx: &Context) -> Result<()> {
         }
         // Handles that are made later do not bring it back.
         let _later = prober.texture(&picture, &nearest())?;
-        expect_fault(cx, prober.probe(Op::Fetch, &handle, &[Probe::default()]), &["`probe`", "no live texture"])
+        cx.expect_fault(prober.probe(Op::Fetch, &handle, &[Probe::default()]), &["`probe`", "no live texture"])
     })
 }
 
@@ -55,8 +49,7 @@ fn wrong_kind_is_a_fault(cx: &Context) -> Result<()> {
     for_each(cx, forms, |&(op, descriptor, fact)| {
         let prober = Prober::new(cx)?;
         let picture = picture(&prober, Format::WORD)?;
-        expect_fault(
-            cx,
+        cx.expect_fault(
             prober.probe(op, &prober.handle(&picture.whole(), descriptor, None)?, &[Probe::default()]),
             &[fact],
         )
@@ -73,7 +66,7 @@ fn bad_coordinate_is_a_fault(cx: &Context) -> Result<()> {
         let mut prober = Prober::new(cx)?;
         prober.kernel = prober.module.function("strict_load")?;
         let (picture, probe) = (picture(&prober, Format::WORD)?, Probe::at(at.map(i32::cast_unsigned)));
-        expect_fault(cx, prober.probe(Op::Load, &prober.surface(&picture.whole())?, &[probe]), facts)
+        cx.expect_fault(prober.probe(Op::Load, &prober.surface(&picture.whole())?, &[probe]), facts)
     })
 }
 
@@ -101,6 +94,6 @@ fn what_a_shader_cannot_do_is_a_fault(cx: &Context) -> Result<()> {
             Op::SampleBase => prober.texture(&picture, &nearest().mag_filter(vk::Filter::LINEAR))?,
             _ => prober.surface(&picture.whole())?,
         };
-        expect_fault(cx, prober.probe(op, &handle, &[Probe::default()]), &[fact])
+        cx.expect_fault(prober.probe(op, &handle, &[Probe::default()]), &[fact])
     })
 }

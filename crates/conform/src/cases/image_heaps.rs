@@ -110,13 +110,7 @@ fn views_keep_their_handles(cx: &Context) -> Result<()> {
     run(Op::Fetch, &of_view)?;
     expect_fetched(&batch, &picture)?;
     // Two views have had slots, so the descriptor in the heap has the third.
-    expect_fault(cx, run(Op::StoreFormatted, &Handle { value: 3, ..of_heap }), "bare index")
-}
-
-fn expect_fault(cx: &Context, outcome: Result<()>, fact: &str) -> Result<()> {
-    let result = outcome.err().as_ref().and_then(cuvee_client::result_of);
-    expect_eq("the result", result, Some(vk::Result::ERROR_DEVICE_LOST))?;
-    cx.expect_message(&["`probe`", fact])
+    cx.expect_fault(run(Op::StoreFormatted, &Handle { value: 3, ..of_heap }), &["`probe`", "bare index"])
 }
 
 fn handle_follows_the_bound_heap(cx: &Context) -> Result<()> {
@@ -228,6 +222,6 @@ fn place_without_an_image_is_a_fault(cx: &Context) -> Result<()> {
             }
             prober.launch(commands, Op::Fetch, &texture, &batch);
         });
-        expect_fault(cx, outcome, fact)
+        cx.expect_fault(outcome, &["`probe`", fact])
     })
 }

@@ -3,9 +3,10 @@
 use std::io::{stderr, stdout};
 use std::os::fd::AsFd;
 
-use cuvee_client::{Args, result_of};
+use cuvee_client::Args;
 
 use super::prelude::*;
+use crate::support::expect_lost;
 
 const LIMIT: &[(&str, &str)] = &[("CUVEE_LOOP_LIMIT", "1000")];
 
@@ -53,7 +54,7 @@ fn printed(device: &Device, name: &str, shape: Shape, args: &Args) -> Result<Str
 /// Checks that a launch loses the device, and gives what it printed.
 fn lost(device: &Device, name: &str, shape: Shape, args: &Args) -> Result<String> {
     let (result, text) = run(device, name, shape, args)?;
-    expect_eq("the error", result.err().and_then(|error| result_of(&error)), Some(vk::Result::ERROR_DEVICE_LOST))?;
+    expect_lost("the launch", result)?;
     Ok(text)
 }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use cuvee_client::{Buffer, Commands, Device, Memory, Owned, Pipeline, Place, vk};
 
 use super::bindings::{Bindings, bind_sets, whole};
-use super::{expect_same, gpu, require};
+use super::{expect_same, gpu, is_wide_lavapipe, require};
 
 pub const SIDE: u32 = 8;
 
@@ -88,7 +88,7 @@ impl Canvas {
         let family = &adapter.families[device.queue().family() as usize];
         require(family.queue_flags.contains(vk::QueueFlags::GRAPHICS), "the device cannot draw")?;
         // With LP_NATIVE_VECTOR_WIDTH=512, lavapipe 26 crashes at any draw, even vkcube's.
-        require(!adapter.name().contains(", 512 bits)"), "lavapipe cannot draw with vectors of 512 bits")?;
+        require(!is_wide_lavapipe(adapter), "lavapipe cannot draw with vectors of 512 bits")?;
         require(adapter.api_version() >= vk::API_VERSION_1_3, "the device lacks Vulkan 1.3")?;
         let (image, memory) = blank_image(device)?;
         let view =

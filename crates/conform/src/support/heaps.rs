@@ -62,22 +62,12 @@ pub(crate) fn prober(cx: &Context) -> Result<Prober<'_>> {
     Prober::with(cx, &extensions, &mut [&mut Features::new(9, [vk::TRUE, vk::FALSE])])
 }
 
-/// # Safety
-/// `F` must be the command's type.
-unsafe fn command<F>(prober: &Prober<'_>, name: &CStr) -> Result<F> {
-    // SAFETY: the device is alive, and the caller vouches for the type.
-    unsafe {
-        let found = prober.adapter().instance.get_device_proc_addr(Device::handle(prober), name.as_ptr());
-        Ok(std::mem::transmute_copy(&found.with_context(|| format!("{name:?} is null"))?))
-    }
-}
-
 /// What `vkGetDeviceCombinedImageSamplerIndexNVX` gives.
 pub(crate) fn combined_index(prober: &Prober<'_>, image: u64, sampler: u64) -> Result<u64> {
     type Query = unsafe extern "system" fn(vk::Device, u64, u64) -> u64;
     // SAFETY: this is the command's type, and any indices are valid.
     unsafe {
-        let query: Query = command(prober, c"vkGetDeviceCombinedImageSamplerIndexNVX")?;
+        let query: Query = prober.command(c"vkGetDeviceCombinedImageSamplerIndexNVX")?;
         Ok(query(Device::handle(prober), image, sampler))
     }
 }
@@ -129,7 +119,7 @@ impl Heap {
         let address = (buffer.address() + 1).next_multiple_of(alignment);
         let (start, ranges) = (address - buffer.address(), [address, used + reserved, used, reserved]);
         // SAFETY: these are the commands' types.
-        let (bind, write) = unsafe { (command(prober, bind)?, command(prober, write)?) };
+        let (bind, write) = unsafe { (prober.command(bind)?, prober.command(write)?) };
         Ok(Self { buffer, device: Device::handle(prober), start, stride, ranges, bind, write })
     }
 

@@ -21,6 +21,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use cuvee_client::{Adapter, result_of, vk};
 
 pub(crate) use self::forms::for_each;
 pub use self::rig::{CELLS, Rig, StepConstants, expect_steps, step_args, step_shape, stepped, take_step};
@@ -44,9 +45,19 @@ pub fn require(condition: bool, reason: impl Display) -> Result<()> {
     if condition { Ok(()) } else { Err(skip(reason)) }
 }
 
+/// Whether it is a lavapipe under `LP_NATIVE_VECTOR_WIDTH=512`.
+fn is_wide_lavapipe(adapter: &Adapter) -> bool {
+    adapter.name().contains(", 512 bits)")
+}
+
 pub fn expect_eq<T: PartialEq + Debug>(what: &str, found: T, expected: T) -> Result<()> {
     ensure!(found == expected, "{what} is {found:?}, but should be {expected:?}");
     Ok(())
+}
+
+pub fn expect_lost<T>(what: &str, result: Result<T>) -> Result<()> {
+    let found = result.err().map(|error| result_of(&error).ok_or(error)).transpose()?;
+    expect_eq(&format!("the error of {what}"), found, Some(vk::Result::ERROR_DEVICE_LOST))
 }
 
 /// Compares two lists, and names the first difference.

@@ -5,7 +5,7 @@ use cuvee_client::vk::{self, ImageUsageFlags as Usage, ImageViewType as Kind};
 use cuvee_client::{Buffer, Commands, Device, Memory, Owned, Place};
 
 use super::texels::{Format, Level};
-use super::{expect_same, require};
+use super::{expect_same, is_wide_lavapipe, require};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
@@ -94,8 +94,7 @@ impl Plan {
         require(support.is_ok_and(fits), "the driver has no such image")?;
         // With LP_NATIVE_VECTOR_WIDTH=512, lavapipe 26 misreads these or crashes, in a shader that reads the others rightly.
         let is_bptc = (vk::Format::BC6H_UFLOAT_BLOCK..=vk::Format::BC7_SRGB_BLOCK).contains(&self.format.vk);
-        let is_wide = adapter.name().contains(", 512 bits)");
-        require(!(is_bptc && is_wide), "lavapipe cannot read BC6H or BC7 with vectors of 512 bits")?;
+        require(!(is_bptc && is_wide_lavapipe(adapter)), "lavapipe cannot read BC6H or BC7 with vectors of 512 bits")?;
         // SAFETY: the driver supports the description.
         device.own("vkCreateImage", || unsafe { device.create_image(&info, None) })
     }

@@ -226,7 +226,19 @@ impl<'a> Prober<'a> {
         }
     }
 
-    /// The command of revision 3, which ash lacks.
+    /// A device command that ash lacks.
+    ///
+    /// # Safety
+    /// `F` must be the command's type.
+    pub(super) unsafe fn command<F>(&self, name: &CStr) -> Result<F> {
+        // SAFETY: the device is alive, and the caller vouches for the type.
+        unsafe {
+            let found = self.adapter().instance.get_device_proc_addr(self.device.handle(), name.as_ptr());
+            Ok(std::mem::transmute_copy(&found.with_context(|| format!("{name:?} is null"))?))
+        }
+    }
+
+    /// The command of revision 3.
     pub fn query_wide(
         &self,
         view: vk::ImageView,
@@ -234,20 +246,12 @@ impl<'a> Prober<'a> {
         sampler: Option<&vk::Sampler>,
     ) -> Result<u64> {
         type Query = unsafe extern "system" fn(vk::Device, &vk::ImageViewHandleInfoNVX<'_>) -> u64;
-        let (device, name) = (self.device.handle(), c"vkGetImageViewHandle64NVX");
         let revision = self.adapter().revision(image_view_handle::NAME);
         self.cx.require_supplied(revision >= Some(3), "the extension is older than revision 3")?;
         // SAFETY: this is the command's type, and the view and the sampler are alive.
         unsafe {
-            let query = self
-                .adapter()
-                .instance
-                .get_device_proc_addr(device, name.as_ptr())
-                .context("there is no 64-bit query")?;
-            Ok(std::mem::transmute::<unsafe extern "system" fn(), Query>(query)(
-                device,
-                &handle_info(view, descriptor, sampler),
-            ))
+            let query: Query = self.command(c"vkGetImageViewHandle64NVX")?;
+            Ok(query(self.device.handle(), &handle_info(view, descriptor, sampler)))
         }
     }
 
