@@ -91,9 +91,8 @@ impl Device {
         &self.sides.profile
     }
 
-    /// Where the image handles are for shaders.
     pub fn shader_images(&self) -> Option<&shader::Images> {
-        self.sides.shader.as_ref()?.images.as_ref()
+        self.sides.shader_images()
     }
 
     /// Keeps the checker up to date with the program's buffers and images, where there is one.

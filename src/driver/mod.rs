@@ -103,6 +103,10 @@ impl VulkanDriver {
         self.id == vk::DriverId::MESA_NVK && self.lists(Api::Nvx.extension())
     }
 
+    pub fn memory_properties(&self, info: &vk::MemoryAllocateInfo) -> vk::MemoryPropertyFlags {
+        self.memory.memory_types[info.memory_type_index as usize].property_flags
+    }
+
     pub fn is_cpu(&self) -> bool {
         self.properties.device_type == vk::PhysicalDeviceType::CPU
     }

@@ -24,7 +24,7 @@ pub unsafe extern "system" fn allocate_memory(
         // SAFETY: this is the program's own call, perhaps with a flag that the device's features allow.
         let result = unsafe { (device.next.core.fp_v1_0().allocate_memory)(handle, &*info, allocator, out) };
         if let Some(images) = device.shader_images().filter(|_| result == vk::Result::SUCCESS) {
-            let properties = device.driver.memory.memory_types[info.memory_type_index as usize].property_flags;
+            let properties = device.driver.memory_properties(&info);
             // SAFETY: the driver has written the handle.
             images.add_memory(unsafe { *out }, info, properties);
         }

@@ -12,7 +12,7 @@ use cuvee_ffi::{
     shapes,
 };
 
-use super::{Failure, addresses, hook, image::makes_handles, ours_or_drivers, slots, with_device};
+use super::{Failure, addresses, hook, image::makes_handles, on_success, ours_or_drivers, slots, with_device};
 use crate::{
     chain::{Valid, array},
     device::Device,
@@ -157,10 +157,9 @@ pub unsafe extern "system" fn bind_buffer_memory(
     unsafe {
         let result =
             with_device(handle, |it| (it.next.core.fp_v1_0().bind_buffer_memory)(handle, buffer, memory, offset));
-        if result == vk::Result::SUCCESS {
+        on_success(result, || {
             with_heap_memory(handle, |device, heaps| heaps.note_binding(&device.next, buffer, memory, offset));
-        }
-        result
+        })
     }
 }
 
@@ -172,13 +171,12 @@ pub unsafe extern "system" fn bind_buffer_memory2(
     // SAFETY: VUID-vkBindBufferMemory2-pBindInfos-parameter, and the driver gets the program's own call.
     unsafe {
         let result = with_device(handle, |it| (it.next.core.fp_v1_1().bind_buffer_memory2)(handle, count, infos));
-        if result == vk::Result::SUCCESS {
+        on_success(result, || {
             with_heap_memory(handle, |device, heaps| {
                 let bound = array(infos, count).iter();
                 bound.for_each(|it| heaps.note_binding(&device.next, it.buffer, it.memory, it.memory_offset));
             });
-        }
-        result
+        })
     }
 }
 
@@ -216,11 +214,7 @@ unsafe fn map(
     // SAFETY: the caller vouches for the mapping, which only the hooks that note it can end.
     unsafe {
         with_heap_memory(handle, |_, heaps| {
-            let result = call();
-            if result == vk::Result::SUCCESS {
-                heaps.note_mapped(memory, offset, size, (*out).cast());
-            }
-            result
+            on_success(call(), || heaps.note_mapped(memory, offset, size, (*out).cast()))
         })
     }
 }
@@ -239,11 +233,7 @@ pub unsafe extern "system" fn unmap_memory2(handle: vk::Device, info: *const vk:
     // SAFETY: VUID-vkUnmapMemory2-pMemoryUnmapInfo-parameter, and it is the program's own call.
     unsafe {
         with_heap_memory(handle, |_, heaps| {
-            let result = slots::unmap_memory2(handle, info);
-            if result == vk::Result::SUCCESS {
-                heaps.note_unmapped((*info).memory);
-            }
-            result
+            on_success(slots::unmap_memory2(handle, info), || heaps.note_unmapped((*info).memory))
         })
     }
 }

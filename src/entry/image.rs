@@ -2,7 +2,7 @@
 
 use ash::vk::{self, Handle};
 
-use super::{Failure, ours_or_drivers, slots, with_device};
+use super::{Failure, on_success, ours_or_drivers, slots, with_device};
 use crate::{
     chain::{Valid, array},
     device::Device,
@@ -254,13 +254,6 @@ fn handles(device: &Device) -> Result<&dyn Handles> {
 
 fn handles_if_made(device: &Device) -> Option<&dyn Handles> {
     makes_handles(device).then(|| handles(device).ok()).flatten()
-}
-
-fn on_success(result: vk::Result, note: impl FnOnce()) -> vk::Result {
-    if result == vk::Result::SUCCESS {
-        note();
-    }
-    result
 }
 
 /// # Safety

@@ -92,6 +92,13 @@ fn guard<T: Failure>(body: impl FnOnce() -> T) -> T {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or(T::FAILED)
 }
 
+fn on_success(result: vk::Result, note: impl FnOnce()) -> vk::Result {
+    if result == vk::Result::SUCCESS {
+        note();
+    }
+    result
+}
+
 /// Runs the body of a command on a device that the layer serves.
 ///
 /// # Safety

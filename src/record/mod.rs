@@ -73,7 +73,7 @@ impl Recorder {
 
     /// Brings one table up to date with its descriptor heaps, or else all that recordings hold.
     pub fn read_heaps(&self, only: Option<&HeapTable>) {
-        let images = self.sides.shader.as_ref().and_then(|shader| shader.images.as_ref());
+        let images = self.sides.shader_images();
         images.iter().flat_map(|images| images.read_heaps(only)).for_each(|warning| self.messengers.warn(&warning));
     }
 }

@@ -36,6 +36,11 @@ impl Sides {
         self.checker().filter(|checker| checker.is_on())
     }
 
+    /// Where the image handles are for shaders.
+    pub fn shader_images(&self) -> Option<&shader::Images> {
+        self.shader.as_ref()?.images.as_ref()
+    }
+
     pub fn native(&self) -> Result<&NativeSide> {
         self.native.as_ref().ok_or_else(|| Error::refused("the device does not use the Vulkan driver's own launches"))
     }

@@ -1,6 +1,9 @@
 //! The layer's own buffers. Each is mapped, so that filling it needs no queue, and shaders reach it by its address.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering::Release},
+};
 
 use ash::vk::{self, MemoryPropertyFlags as Property};
 
@@ -143,6 +146,13 @@ impl Buffer {
         assert!(offset.checked_add(bytes.len() as u64).is_some_and(|end| end <= self.size));
         // SAFETY: the range is inside the mapping, and no reference to it exists.
         unsafe { self.mapped().add(offset as usize).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    }
+
+    /// Stores one word whole, since shaders on a CPU driver may be reading it.
+    pub fn store_word(&self, index: usize, word: u32) {
+        assert!((index as u64) < self.size / 4);
+        // SAFETY: the word is inside the mapping, which is aligned.
+        unsafe { AtomicU32::from_ptr(self.mapped().cast::<u32>().add(index)) }.store(word, Release);
     }
 }
 

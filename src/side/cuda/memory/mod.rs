@@ -219,7 +219,7 @@ impl Memories {
     }
 
     fn is_host_visible(&self, request: &AllocationRequest) -> bool {
-        let flags = self.driver.memory.memory_types[request.info.memory_type_index as usize].property_flags;
+        let flags = self.driver.memory_properties(&request.info);
         flags.contains(vk::MemoryPropertyFlags::HOST_VISIBLE)
     }
 }

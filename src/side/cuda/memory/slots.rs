@@ -114,7 +114,7 @@ impl Memories {
     fn slot_bytes(&self, request: &AllocationRequest) -> Option<u64> {
         use vk::{MemoryPropertyFlags as Property, StructureType as Tag};
         let is_shareable = |tag| matches!(tag, Tag::MEMORY_ALLOCATE_FLAGS_INFO | Tag::MEMORY_DEDICATED_ALLOCATE_INFO);
-        let properties = self.driver.memory.memory_types[request.info.memory_type_index as usize].property_flags;
+        let properties = self.driver.memory_properties(&request.info);
         let fits = self.profile.shares_granules
             && request.info.allocation_size <= GRANULE / 2
             && request.callbacks.is_none()

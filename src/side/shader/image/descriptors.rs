@@ -3,10 +3,7 @@
 //! A handle may be made after a launch is recorded, or while it runs, so the sets are updated after they are bound. They
 //! serve programs that use descriptor buffers or heaps too, since a command buffer may go from one kind to another.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU32, Ordering::Release},
-};
+use std::sync::Arc;
 
 use ash::vk::{self, DescriptorBindingFlags as Flags, DescriptorType as Type};
 use cuvee_spirv::images::{Binding, SAMPLER_SLOTS, SamplerEntry, Traits, ViewEntry};
@@ -143,8 +140,7 @@ impl Descriptors {
 
     fn store(&mut self, index: u32, word: u32) {
         assert!(index < ViewEntry::start(self.view_slots));
-        // SAFETY: the word is inside the mapping, which is aligned. On a CPU driver, shaders may be reading it.
-        unsafe { AtomicU32::from_ptr(self.table.mapped().cast::<u32>().add(index as usize)) }.store(word, Release);
+        self.table.store_word(index as usize, word);
     }
 }
 

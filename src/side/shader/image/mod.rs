@@ -85,7 +85,7 @@ impl Images {
     ) {
         self.state.lock().addresses.add_memory(memory, info);
         let of_heaps = self.heap_memory.iter().filter(|_| kind.contains(vk::MemoryPropertyFlags::HOST_VISIBLE));
-        of_heaps.for_each(|it| it.lock().add_host_visible(memory));
+        of_heaps.for_each(|it| it.lock().note_unmapped(memory));
     }
 
     pub fn remove_memory(&self, memory: vk::DeviceMemory) {

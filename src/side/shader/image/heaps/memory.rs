@@ -50,10 +50,6 @@ impl Copies {
 }
 
 impl HeapMemory {
-    pub fn add_host_visible(&mut self, memory: vk::DeviceMemory) {
-        self.allocations.insert(memory, None);
-    }
-
     pub fn remove_memory(&mut self, memory: vk::DeviceMemory) {
         self.allocations.remove(&memory);
     }
@@ -64,6 +60,7 @@ impl HeapMemory {
         self.allocations.insert(memory, Some(Mapping { offset, size, pointer: pointer.expose_provenance() }));
     }
 
+    /// For memory that the host can map, when it is allocated and when a mapping ends.
     pub fn note_unmapped(&mut self, memory: vk::DeviceMemory) {
         self.allocations.insert(memory, None);
     }

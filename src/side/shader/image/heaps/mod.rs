@@ -12,7 +12,7 @@ use std::{
     collections::hash_map::Entry,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
@@ -54,8 +54,7 @@ impl HeapTable {
     fn store(&self, number: usize, handles: [u32; 2]) {
         assert!(number < HEAP_PAIRS as usize);
         for (index, handle) in (2 * number..).zip(handles) {
-            // SAFETY: the word is inside the mapping, which is aligned. On a CPU driver, shaders may be reading it.
-            unsafe { AtomicU32::from_ptr(self.entries.mapped().cast::<u32>().add(index)) }.store(handle, Relaxed);
+            self.entries.store_word(index, handle);
         }
     }
 }
