@@ -17,7 +17,11 @@ pub struct Threads {
 
 impl Threads {
     pub fn first(count: usize) -> Self {
-        let lanes = std::array::from_fn(|warp| low_bits(count.saturating_sub(warp * WARP_SIZE)));
+        let (whole, mut lanes) = (count / WARP_SIZE, [0; MAX_WARPS]);
+        lanes[..whole].fill(u32::MAX);
+        if let Some(last) = lanes.get_mut(whole) {
+            *last = low_bits(count % WARP_SIZE);
+        }
         Self { warps: low_bits(count.div_ceil(WARP_SIZE)), lanes }
     }
 
