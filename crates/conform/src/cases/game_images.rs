@@ -18,6 +18,8 @@ pub const CASES: &[Case] = &[
     case!(compressed_formats_are_read, Plain, "BC1 to BC7, sRGB and signed too, give their blocks' end points."),
     case!(compressed_texels_are_interpolated, Plain, "They give the colours between those, and the fixed ones."),
     case!(compressed_volumes_are_read, Plain, "Each plane of a 3D image has blocks of its own."),
+    case!(compressed_images_have_any_shape, Plain, "Tiny, tall and wide ones are read, in each level and layer."),
+    case!(compressed_images_may_be_writable, Plain, "So is one whose blocks other views may write as texels."),
     case!(formats_are_filtered, Plain, "Packed floats, depth and BC formats take a linear filter."),
     case!(formats_are_gathered, Plain, "`tld4` takes four of their texels, across the edges of blocks too."),
     case!(formats_have_levels_and_layers, Plain, "A view of some of their levels and layers shows just those."),
@@ -52,7 +54,7 @@ fn tolerance(format: &Format) -> f64 {
     if format.is_compressed() { blocks::tolerance(format, Palette::Ends) } else { EXACT }
 }
 
-/// A refusal has to name what kind of format it is for.
+/// A refusal has to name what kind of format it is for, or for a compressed one that the view has only some levels.
 fn handle(
     prober: &Prober<'_>,
     format: &Format,
@@ -60,7 +62,7 @@ fn handle(
     sampler: Option<&vk::SamplerCreateInfo<'_>>,
 ) -> Result<Handle> {
     let cause = match format {
-        _ if format.is_compressed() => "compressed",
+        _ if format.is_compressed() => "levels",
         _ if format.has_stencil() => "stencil",
         _ if format.is_depth() => "depth",
         _ => "B10G11R11",
@@ -177,6 +179,39 @@ fn compressed_volumes_are_read(cx: &Context) -> Result<()> {
     })
 }
 
+/// One format for each size of block.
+fn two_block_sizes() -> impl Iterator<Item = Format> {
+    blocks::FORMATS.into_iter().filter(|format| matches!(format.vk, F::BC1_RGBA_UNORM_BLOCK | F::BC3_UNORM_BLOCK))
+}
+
+fn compressed_images_have_any_shape(cx: &Context) -> Result<()> {
+    let prober = Prober::new(cx)?;
+    // A GPU's tiles change with the count of blocks, which a level does not simply halve.
+    let sizes =
+        [[1, 1, 1], [5, 3, 2], [64, 33, 2], [36, 66, 3], [20, 130, 2], [12, 260, 2], [9, 2100, 2], [2100, 9, 2]];
+    let forms = two_block_sizes().flat_map(|format| sizes.map(|size| (format, size)));
+    for_each(cx, forms, |(format, size)| {
+        let plan = Plan::new(*format, Kind::TYPE_2D_ARRAY, *size);
+        [plan, plan.mipmapped()]
+            .into_iter()
+            .try_for_each(|plan| expect_read(&prober, &Picture::new(&prober, plan)?, tolerance(format)))
+    })
+}
+
+fn compressed_images_may_be_writable(cx: &Context) -> Result<()> {
+    use vk::ImageCreateFlags as Flags;
+    let prober = Prober::new(cx)?;
+    let flags = Flags::MUTABLE_FORMAT | Flags::BLOCK_TEXEL_VIEW_COMPATIBLE | Flags::EXTENDED_USAGE;
+    let uses = [Uses::SAMPLED, Uses::STORAGE, Uses::COLOR_ATTACHMENT];
+    for_each(cx, two_block_sizes().flat_map(|format| uses.map(|usage| (format, usage))), |(format, usage)| {
+        let plan = Plan::new(*format, Kind::TYPE_2D_ARRAY, [70, 141, 2]).mipmapped().with(*usage);
+        let picture = Picture::new(&prober, Plan { flags, ..plan })?;
+        let mut sampled = vk::ImageViewUsageCreateInfo::default().usage(Uses::SAMPLED);
+        let texture = handle(&prober, format, &picture.whole().push_next(&mut sampled), None)?;
+        prober.expect(Op::Fetch, &texture, format, &texels_of(&picture), tolerance(format))
+    })
+}
+
 fn formats_are_filtered(cx: &Context) -> Result<()> {
     let (prober, sampler) = (Prober::new(cx)?, sampler(Filter::LINEAR, Mode::REPEAT));
     for_each(cx, all_formats(), |format| {
@@ -212,9 +247,14 @@ fn formats_are_gathered(cx: &Context) -> Result<()> {
 
 fn formats_have_levels_and_layers(cx: &Context) -> Result<()> {
     let prober = Prober::new(cx)?;
-    for_each(cx, all_formats(), |format| {
+    let forms = all_formats().flat_map(|format| [(format, "all levels or one"), (format, "some levels")]);
+    for_each(cx, forms, |(format, levels)| {
         let picture = Picture::new(&prober, plan(*format, Kind::TYPE_2D_ARRAY, [70, 41, 4]).mipmapped())?;
-        let parts = [(Kind::TYPE_2D_ARRAY, 0..7, 0..4), (Kind::TYPE_2D_ARRAY, 1..4, 1..3), (Kind::TYPE_2D, 2..3, 3..4)];
+        let array = Kind::TYPE_2D_ARRAY;
+        let parts = match *levels {
+            "some levels" => vec![(array, 1..4, 1..3)],
+            _ => vec![(array, 0..7, 0..4), (array, 0..7, 1..3), (Kind::TYPE_2D, 2..3, 3..4)],
+        };
         parts.into_iter().try_for_each(|(kind, levels, layers)| {
             let mut view = picture.whole().view_type(kind);
             let range = view.subresource_range.base_mip_level(levels.start).level_count(levels.end - levels.start);

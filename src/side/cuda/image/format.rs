@@ -16,6 +16,8 @@ use crate::{
 pub struct Format {
     pub code: CUarray_format,
     pub channels: u32,
+    /// How many the Vulkan format has, where the code's channels may be more or fewer.
+    pub components: u32,
     /// The bits of each channel, where no code divides a texel so. Only softcuda takes them.
     pub widths: Option<[u8; 4]>,
     pub reading: Reading,
@@ -43,8 +45,7 @@ impl Format {
             F::A2R10G10B10_UNORM_PACK32 => (F::A2B10G10R10_UNORM_PACK32, true),
             _ => (format, false),
         };
-        let plain = describe(like).map(|(code, channels, reading)| Self::in_order(code, channels, reading));
-        let base = (plain.or_else(|| describe_for_softcuda(like).filter(|_| pairing == Pairing::Soft)))
+        let base = describe_for(like, pairing)
             .ok_or_else(|| Error::refused(format!("CUDA has no format like VK_FORMAT_{format:?}")))?;
         let mut stored = base.swizzle;
         if is_reversed {
@@ -64,7 +65,12 @@ impl Format {
     }
 
     fn in_order(code: CUarray_format, channels: u32, reading: Reading) -> Self {
-        Self { code, channels, widths: None, reading, is_reversed: false, swizzle: in_order(channels) }
+        let swizzle = in_order(channels);
+        Self { code, channels, components: channels, widths: None, reading, is_reversed: false, swizzle }
+    }
+
+    fn showing(self, components: u32) -> Self {
+        Self { components, swizzle: in_order(components), ..self }
     }
 
     /// The same texels under the code that a resource view can be made of, and that view's format. A texture reads
@@ -120,7 +126,7 @@ impl Format {
 
     /// Whether the format and the mapping leave each channel in its place.
     pub fn is_in_order(&self) -> bool {
-        self.swizzle == in_order(self.channels)
+        self.swizzle == in_order(self.components)
     }
 
     /// For each channel, the component that a formatted store puts there.
@@ -146,6 +152,12 @@ fn in_order(channels: u32) -> [Source; 4] {
         3 => Source::One,
         _ => Source::Zero,
     })
+}
+
+fn describe_for(format: vk::Format, pairing: Pairing) -> Option<Format> {
+    (describe(format).map(|(code, channels, reading)| Format::in_order(code, channels, reading)))
+        .or_else(|| describe_compressed(format))
+        .or_else(|| describe_for_softcuda(format).filter(|_| pairing == Pairing::Soft))
 }
 
 fn describe(format: vk::Format) -> Option<(CUarray_format, u32, Reading)> {
@@ -190,38 +202,40 @@ fn describe(format: vk::Format) -> Option<(CUarray_format, u32, Reading)> {
     Some((code, channels, Float))
 }
 
-/// The formats that only softcuda is given. CUDA has codes for the compressed ones, but nothing promises that its arrays
-/// lay their blocks out as the Vulkan driver does.
-fn describe_for_softcuda(format: vk::Format) -> Option<Format> {
+/// NVIDIA's two drivers lay blocks out alike, as `game_images::` checks.
+fn describe_compressed(format: vk::Format) -> Option<Format> {
     use Reading::{Float, Srgb};
-    // The components are how many of the channels a kernel sees.
-    let like = |code, channels, reading, components| Format {
-        swizzle: in_order(components),
-        ..Format::in_order(code, channels, reading)
+    let (code, channels, reading) = match format {
+        F::BC1_RGB_UNORM_BLOCK => return Some(Format::in_order(CU_AD_FORMAT_BC1_UNORM, 4, Float).showing(3)),
+        F::BC1_RGB_SRGB_BLOCK => return Some(Format::in_order(CU_AD_FORMAT_BC1_UNORM_SRGB, 4, Srgb).showing(3)),
+        F::BC1_RGBA_UNORM_BLOCK => (CU_AD_FORMAT_BC1_UNORM, 4, Float),
+        F::BC1_RGBA_SRGB_BLOCK => (CU_AD_FORMAT_BC1_UNORM_SRGB, 4, Srgb),
+        F::BC2_UNORM_BLOCK => (CU_AD_FORMAT_BC2_UNORM, 4, Float),
+        F::BC2_SRGB_BLOCK => (CU_AD_FORMAT_BC2_UNORM_SRGB, 4, Srgb),
+        F::BC3_UNORM_BLOCK => (CU_AD_FORMAT_BC3_UNORM, 4, Float),
+        F::BC3_SRGB_BLOCK => (CU_AD_FORMAT_BC3_UNORM_SRGB, 4, Srgb),
+        F::BC4_UNORM_BLOCK => (CU_AD_FORMAT_BC4_UNORM, 1, Float),
+        F::BC4_SNORM_BLOCK => (CU_AD_FORMAT_BC4_SNORM, 1, Float),
+        F::BC5_UNORM_BLOCK => (CU_AD_FORMAT_BC5_UNORM, 2, Float),
+        F::BC5_SNORM_BLOCK => (CU_AD_FORMAT_BC5_SNORM, 2, Float),
+        F::BC6H_UFLOAT_BLOCK => (CU_AD_FORMAT_BC6H_UF16, 3, Float),
+        F::BC6H_SFLOAT_BLOCK => (CU_AD_FORMAT_BC6H_SF16, 3, Float),
+        F::BC7_UNORM_BLOCK => (CU_AD_FORMAT_BC7_UNORM, 4, Float),
+        F::BC7_SRGB_BLOCK => (CU_AD_FORMAT_BC7_UNORM_SRGB, 4, Srgb),
+        _ => return None,
     };
+    Some(Format::in_order(code, channels, reading))
+}
+
+/// The formats that only softcuda is given. CUDA has no code for the first three, and misreads the tiles of the last.
+fn describe_for_softcuda(format: vk::Format) -> Option<Format> {
+    let pair =
+        |code, widths, components| Format { widths, ..Format::in_order(code, 2, Reading::Float).showing(components) };
     Some(match format {
-        F::B10G11R11_UFLOAT_PACK32 => Format { widths: Some([11, 11, 10, 0]), ..like(CU_AD_FORMAT_HALF, 2, Float, 3) },
+        F::B10G11R11_UFLOAT_PACK32 => pair(CU_AD_FORMAT_HALF, Some([11, 11, 10, 0]), 3),
         // Vulkan defines the first one's bits. Depth with a stencil is as `rows::colour_twin` says.
-        F::X8_D24_UNORM_PACK32 | F::D24_UNORM_S8_UINT => {
-            Format { widths: Some([24, 8, 0, 0]), ..like(CU_AD_FORMAT_UNORM_INT16X2, 2, Float, 1) }
-        }
-        F::D32_SFLOAT_S8_UINT => like(CU_AD_FORMAT_FLOAT, 2, Float, 1),
-        F::BC1_RGB_UNORM_BLOCK => like(CU_AD_FORMAT_BC1_UNORM, 4, Float, 3),
-        F::BC1_RGB_SRGB_BLOCK => like(CU_AD_FORMAT_BC1_UNORM_SRGB, 4, Srgb, 3),
-        F::BC1_RGBA_UNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC1_UNORM, 4, Float),
-        F::BC1_RGBA_SRGB_BLOCK => Format::in_order(CU_AD_FORMAT_BC1_UNORM_SRGB, 4, Srgb),
-        F::BC2_UNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC2_UNORM, 4, Float),
-        F::BC2_SRGB_BLOCK => Format::in_order(CU_AD_FORMAT_BC2_UNORM_SRGB, 4, Srgb),
-        F::BC3_UNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC3_UNORM, 4, Float),
-        F::BC3_SRGB_BLOCK => Format::in_order(CU_AD_FORMAT_BC3_UNORM_SRGB, 4, Srgb),
-        F::BC4_UNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC4_UNORM, 1, Float),
-        F::BC4_SNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC4_SNORM, 1, Float),
-        F::BC5_UNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC5_UNORM, 2, Float),
-        F::BC5_SNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC5_SNORM, 2, Float),
-        F::BC6H_UFLOAT_BLOCK => Format::in_order(CU_AD_FORMAT_BC6H_UF16, 3, Float),
-        F::BC6H_SFLOAT_BLOCK => Format::in_order(CU_AD_FORMAT_BC6H_SF16, 3, Float),
-        F::BC7_UNORM_BLOCK => Format::in_order(CU_AD_FORMAT_BC7_UNORM, 4, Float),
-        F::BC7_SRGB_BLOCK => Format::in_order(CU_AD_FORMAT_BC7_UNORM_SRGB, 4, Srgb),
+        F::X8_D24_UNORM_PACK32 | F::D24_UNORM_S8_UINT => pair(CU_AD_FORMAT_UNORM_INT16X2, Some([24, 8, 0, 0]), 1),
+        F::D32_SFLOAT_S8_UINT => pair(CU_AD_FORMAT_FLOAT, None, 1),
         _ => return None,
     })
 }
@@ -247,10 +261,9 @@ pub fn is_bc(format: vk::Format) -> bool {
 pub fn obstacle(format: vk::Format, pairing: Pairing) -> Option<&'static str> {
     let is_colour = (F::R4G4_UNORM_PACK8..=F::E5B9G9R9_UFLOAT_PACK32).contains(&format);
     match pairing {
-        _ if is_colour || describe(format).is_some() => None,
-        Pairing::Soft if describe_for_softcuda(format).is_some() => None,
+        _ if is_colour || describe_for(format, pairing).is_some() => None,
         Pairing::Soft => Some("its format is planar, compressed but not BC, or another that softcuda lacks"),
-        _ => Some("its format is compressed or planar, or has a stencil or 24 bits of depth"),
+        _ => Some("its format is planar or compressed but not BC, or has a stencil or 24 bits of depth"),
     }
 }
 
@@ -278,10 +291,20 @@ mod tests {
     }
 
     #[test]
+    fn nvidias_library_takes_each_bc_format_with_no_reordering() {
+        for format in (F::BC1_RGB_UNORM_BLOCK.as_raw()..=F::BC7_SRGB_BLOCK.as_raw()).map(F::from_raw) {
+            assert_eq!(obstacle(format, Pairing::SameGpu), None, "{format:?}");
+            assert!(Format::new(format, Default::default(), Pairing::SameGpu).unwrap().is_in_order(), "{format:?}");
+        }
+        let opaque = Format::new(F::BC1_RGB_UNORM_BLOCK, Default::default(), Pairing::SameGpu).unwrap();
+        assert_eq!((opaque.channels, opaque.swizzle[3]), (4, Source::One));
+    }
+
+    #[test]
     fn nvidias_library_is_given_no_format_that_is_for_softcuda() {
         let formats = (1..=F::ASTC_12X12_SRGB_BLOCK.as_raw()).map(F::from_raw);
         let only_soft: Vec<_> = formats.filter(|&format| describe_for_softcuda(format).is_some()).collect();
-        assert_eq!(only_soft.len(), 20);
+        assert_eq!(only_soft.len(), 4);
         for format in only_soft {
             assert!(obstacle(format, Pairing::Soft).is_none(), "{format:?}");
             let refusal = Format::new(format, Default::default(), Pairing::SameGpu).unwrap_err().to_string();

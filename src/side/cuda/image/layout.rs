@@ -134,10 +134,12 @@ impl Image {
             ViewType::CUBE_ARRAY => (height, layers, CUDA_ARRAY3D_CUBEMAP | CUDA_ARRAY3D_LAYERED),
             _ => (height, depth, 0),
         };
-        if self.usage.contains(Usage::STORAGE) {
+        // A compressed image has these uses only through views of its blocks, which get no handle.
+        let usage = if format::is_bc(self.format) { Usage::empty() } else { self.usage };
+        if usage.contains(Usage::STORAGE) {
             flags |= CUDA_ARRAY3D_SURFACE_LDST;
         }
-        if self.usage.contains(Usage::COLOR_ATTACHMENT) {
+        if usage.contains(Usage::COLOR_ATTACHMENT) {
             flags |= CUDA_ARRAY3D_COLOR_ATTACHMENT;
         }
         let [width, height, depth] = [width, height, depth].map(|size| size as usize);

@@ -97,7 +97,7 @@ impl View {
         let is_plane = is_texture && self.array_kind(used) == ViewType::TYPE_1D;
         let fixups = [
             (!format.is_in_order()).then_some(if is_texture { Fixup::ReadOrder } else { Fixup::StoreOrder }),
-            (is_texture && format.channels < 4).then_some(Fixup::Alpha),
+            (is_texture && format.components < 4).then_some(Fixup::Alpha),
             is_plane.then_some(Fixup::LineFetch),
         ];
         let presence = remaps.conflicts.add_handle(fixups.into_iter().flatten())?;
