@@ -94,6 +94,24 @@ KERNEL(named_barriers) {
     }
 }
 
+// Warps with jobs of their own meet at a barrier that has a count, or that is not aligned.
+KERNEL(specialised_warps) {
+    __shared__ int tile[32];
+    if (threadIdx.x < 32) {
+        tile[threadIdx.x] = in[threadIdx.x];
+        asm volatile("bar.sync 1, 64;" ::: "memory");
+        atomicAdd(in, 1);
+        __barrier_sync(0);
+        tile[threadIdx.x] = n;
+    } else {
+        atomicMax(out, n);
+        asm volatile("bar.sync 1, 64;" ::: "memory");
+        out[threadIdx.x] = tile[BLOCK - 1 - threadIdx.x];
+        __barrier_sync(0);
+        atomicMin(out, n);
+    }
+}
+
 KERNEL(copy_behind_an_mbarrier) {
     __shared__ int tile[BLOCK];
     __shared__ __mbarrier_t barrier;

@@ -39,6 +39,7 @@ const BUGS: &[(&str, &str, &[&str])] = &[
     ("bins_not_cleared", "uninitialised", &["atomic of shared memory"]),
     ("stack_too_shallow", "uninitialised", &["read of local memory", "decides a branch"]),
     ("barrier_in_each_branch", "barrier", &["a whole warp must come to the same barrier"]),
+    ("barrier_for_each_warp", "barrier", &["a whole block must come to the same barrier, but thread (32, 0, 0)"]),
     ("mask_without_me", "barrier", &["lane 16", "0x0000ffff"]),
     ("shuffle_from_outside", "barrier", &["not in its mask"]),
     ("mask_names_absent_lanes", "barrier", &["32 threads wait for the lanes 0xffffffff", "wait at barrier 0"]),

@@ -156,13 +156,26 @@ KERNEL(stack_too_shallow) {
 // barrier
 
 KERNEL(barrier_in_each_branch) {
-    if (MENDED ? threadIdx.x < 32 : threadIdx.x % 2) {
+    if (MENDED ? n % 2 : threadIdx.x % 2) {
         out[threadIdx.x] = 1;
         __syncthreads();  // finds barrier_in_each_branch
         atomicAdd(in, 1);
     } else {
         atomicMax(in + 1, n);
         __syncthreads();  // with barrier_in_each_branch
+        out[threadIdx.x] = 2;
+    }
+}
+
+// No warp parts here, and a GPU counts only warps, but CUDA leaves it undefined.
+KERNEL(barrier_for_each_warp) {
+    if (MENDED ? n < 32 : threadIdx.x < 32) {
+        out[threadIdx.x] = 1;
+        __syncthreads();  // finds barrier_for_each_warp
+        atomicAdd(in, 1);
+    } else {
+        atomicMax(in + 1, n);
+        __syncthreads();  // with barrier_for_each_warp
         out[threadIdx.x] = 2;
     }
 }

@@ -31,7 +31,7 @@ pub struct Probes {
     pub local_granule: u32,
     /// Without that, nothing needs to know how threads are ordered.
     pub may_share: bool,
-    /// The lines of the barriers at which a whole warp must arrive by the same instruction.
+    /// The lines of the barriers at which a warp must arrive by one instruction, and so must the block if they have no count.
     pub aligned_barriers: FxHashSet<u32>,
     /// The names of the shared variables, by their addresses.
     pub variables: Vec<(Range<u64>, String)>,

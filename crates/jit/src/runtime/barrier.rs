@@ -49,7 +49,8 @@ pub enum Event {
         number: usize,
         warps: u32,
     },
-    /// Two threads of one warp have come to a barrier by different instructions. Each is given with its line.
+    /// Two threads have come to a barrier by different instructions. They are of one warp, or the barrier is the whole
+    /// block's. Each is given with its line.
     Parted([(usize, u32); 2]),
 }
 
@@ -79,11 +80,7 @@ impl Barriers {
         for warp in bits(alive.warps() & !counted) {
             let Some(request) = self.request_of_warp(arena, steps, warp, alive.lanes(warp)) else { continue };
             if let Some(events) = &mut self.events {
-                let mut places = self.groups.iter().filter_map(|(point, threads)| {
-                    Some((warp * WARP_SIZE + bits(threads.lanes(warp)).next()?, steps[*point as usize].line))
-                });
-                let parted = places.next().and_then(|one| Some([one, places.find(|other| other.1 != one.1)?]));
-                events.extend(parted.map(Event::Parted));
+                events.extend(parting(places(&self.groups, steps, warp)));
                 events.push(Event::Arrived { number: request.number, warp });
             }
             let barrier = &mut self.barriers[request.number];
@@ -94,10 +91,10 @@ impl Barriers {
             } else {
                 barrier.waiting |= 1 << warp;
             }
-            self.complete(request.number, arena, alive, runnable);
+            self.complete(request.number, arena, steps, alive, runnable);
         }
         // The last warp that a barrier waited for may have exited.
-        (0..BARRIERS).for_each(|number| self.complete(number, arena, alive, runnable));
+        (0..BARRIERS).for_each(|number| self.complete(number, arena, steps, alive, runnable));
     }
 
     fn request_of_warp(&self, arena: &Arena, steps: &[Step], warp: usize, alive: u32) -> Option<Request> {
@@ -112,19 +109,36 @@ impl Barriers {
         requests.all(|other| other.number == first.number).then_some(first)
     }
 
-    fn complete(&mut self, number: usize, arena: &mut Arena, alive: &Threads, runnable: &mut Groups) {
+    fn complete(&mut self, number: usize, arena: &mut Arena, steps: &[Step], alive: &Threads, runnable: &mut Groups) {
         let Barrier { arrivals, waiting, request: Some(request) } = self.barriers[number] else { return };
         let full = match request.threads {
             0 => waiting == alive.warps(),
             threads => arrivals * WARP_SIZE as u32 >= threads,
         };
         if full {
-            self.events.iter_mut().for_each(|events| events.push(Event::Completed { number, warps: waiting }));
+            if let Some(events) = &mut self.events {
+                if request.threads == 0 {
+                    events.extend(parting(bits(waiting).filter_map(|warp| places(&self.groups, steps, warp).next())));
+                }
+                events.push(Event::Completed { number, warps: waiting });
+            }
             reduce(arena, request.op, alive, waiting);
             bits(waiting).for_each(|warp| self.groups.move_lanes(warp, u32::MAX, runnable, None));
             self.barriers[number] = Barrier::default();
         }
     }
+}
+
+/// For each instruction at which threads of a warp wait, one of them and its line.
+fn places(groups: &Groups, steps: &[Step], warp: usize) -> impl Iterator<Item = (usize, u32)> {
+    groups.iter().filter_map(move |(point, threads)| {
+        Some((warp * WARP_SIZE + bits(threads.lanes(warp)).next()?, steps[*point as usize].line))
+    })
+}
+
+fn parting(mut places: impl Iterator<Item = (usize, u32)>) -> Option<Event> {
+    let one = places.next()?;
+    Some(Event::Parted([one, places.find(|other| other.1 != one.1)?]))
 }
 
 /// Gives the result of `bar.red` to the living threads of `warps`.

@@ -29,9 +29,10 @@ impl Caller<'_, '_> {
                 Event::Parted([(thread, line), (other, other_line)]) => {
                     if [line, other_line].iter().any(|line| checker.probes.aligned_barriers.contains(line)) {
                         let [x, y, z] = checker.run.thread_id(other);
+                        let whole = if thread / WARP_SIZE == other / WARP_SIZE { "warp" } else { "block" };
                         checker.report(Kind::Barrier, (line, Some(other_line)), thread, |place| {
                             format!(
-                                "a whole warp must come to the same barrier, but thread ({x}, {y}, {z}) of this one \
+                                "a whole {whole} must come to the same barrier, but thread ({x}, {y}, {z}) of this one \
                                  is at the barrier at {place}"
                             )
                         });
