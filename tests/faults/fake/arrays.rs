@@ -25,6 +25,14 @@ struct Image {
     place: (usize, u64),
 }
 
+impl Image {
+    /// The bytes of one layer, from lavapipe's size for all.
+    fn share(&self, size: u64) -> u64 {
+        const TILE_BYTES: u64 = 4096;
+        size.div_ceil(self.layers).next_multiple_of(TILE_BYTES)
+    }
+}
+
 struct Import {
     memory: usize,
     address: usize,
@@ -63,6 +71,13 @@ pub(super) fn forget(image: usize) {
     IMAGES.lock().remove(&image);
 }
 
+/// A GPU gives each layer an equal share of an image's bytes, in whole tiles. lavapipe pads each level once for all layers.
+pub(super) fn share_equally(image: usize, needs: &mut vk::MemoryRequirements) {
+    if let Some(image) = IMAGES.lock().get(&image).filter(|image| image.layers > 1) {
+        needs.size = image.layers * image.share(needs.size);
+    }
+}
+
 /// This import takes the descriptor.
 pub(super) unsafe fn import(out: usize, description: &sys::CUDA_EXTERNAL_MEMORY_HANDLE_DESC) -> usize {
     // SAFETY: the descriptor is an exported allocation of this size, and the mapping lives until `destroy`.
@@ -97,7 +112,7 @@ pub(super) unsafe fn destroy(handle: usize) -> usize {
     }
 }
 
-/// A GPU gives each layer an equal share of an image's bytes, so the offset says which image and layer is meant.
+/// The offset says which image and layer is meant.
 pub(super) unsafe fn map(out: usize, handle: usize, wanted: &sys::CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC) -> usize {
     let (imports, images) = (IMPORTS.lock(), IMAGES.lock());
     let import = &imports[&handle];
@@ -108,7 +123,7 @@ pub(super) unsafe fn map(out: usize, handle: usize, wanted: &sys::CUDA_EXTERNAL_
     unsafe {
         let mut needs = vk::MemoryRequirements::default();
         call(driver(device, c"vkGetImageMemoryRequirements"), &[device, handle, &raw mut needs as usize]);
-        let array_layer = ((wanted.offset - image.place.1) / (needs.size / image.layers)) as u32;
+        let array_layer = ((wanted.offset - image.place.1) / image.share(needs.size)) as u32;
         let place = |mip_level| {
             let part = vk::ImageSubresource { aspect_mask: vk::ImageAspectFlags::COLOR, mip_level, array_layer };
             let mut layout = vk::SubresourceLayout::default();

@@ -178,6 +178,7 @@ pub(super) unsafe fn perform(name: &str, below: usize, words @ [a, b, c, d, _, f
                 state.exportable.remove(&b);
                 state.buffers.retain(|_, buffer| buffer.0 != b);
             }
+            "vkGetImageMemoryRequirements" => arrays::share_equally(b, at(c)),
             "vkMapMemory" => state.memories.get(&b).into_iter().for_each(|memory| *at(f) = memory.host + c),
             // The pages stay at their device address, where CUDA may still have them.
             "vkFreeMemory" => drop(state.memories.remove(&b).map(|memory| libc::munmap(memory.host as _, memory.size))),
