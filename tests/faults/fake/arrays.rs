@@ -20,16 +20,17 @@ use super::{Words, at, call, give, gpu};
 struct Image {
     device: usize,
     layers: u64,
+    has_levels: bool,
     is_volume: bool,
     /// Its memory, and its offset there.
     place: (usize, u64),
 }
 
 impl Image {
-    /// The bytes of one layer, from lavapipe's size for all.
+    /// The bytes of one layer, from lavapipe's size for all. With one level, its layers really lie so.
     fn share(&self, size: u64) -> u64 {
         const TILE_BYTES: u64 = 4096;
-        size.div_ceil(self.layers).next_multiple_of(TILE_BYTES)
+        size.div_ceil(self.layers).next_multiple_of(if self.has_levels { TILE_BYTES } else { 1 })
     }
 }
 
@@ -60,7 +61,10 @@ pub(super) unsafe fn note(name: &str, [device, b, c, d, ..]: Words) {
             "vkCreateImage" => {
                 let info = at::<vk::ImageCreateInfo>(b);
                 let (layers, is_volume) = (info.array_layers.into(), info.image_type == vk::ImageType::TYPE_3D);
-                images.insert(*at(d), Image { device, layers, is_volume, place: (0, 0) });
+                images.insert(
+                    *at(d),
+                    Image { device, layers, has_levels: info.mip_levels > 1, is_volume, place: (0, 0) },
+                );
             }
             _ => {}
         }
@@ -71,7 +75,7 @@ pub(super) fn forget(image: usize) {
     IMAGES.lock().remove(&image);
 }
 
-/// A GPU gives each layer an equal share of an image's bytes, in whole tiles. lavapipe pads each level once for all layers.
+/// A GPU gives each layer an equal share of an image's bytes. lavapipe pads each level once for all layers.
 pub(super) fn share_equally(image: usize, needs: &mut vk::MemoryRequirements) {
     if let Some(image) = IMAGES.lock().get(&image).filter(|image| image.layers > 1) {
         needs.size = image.layers * image.share(needs.size);
