@@ -1,21 +1,18 @@
 //! Barriers between launches also order the commands around them, however an implementation rewrites the run.
 //!
-//! Each dependency here rests on barriers in the middle of a run alone. On a GPU the commands take long enough to overlap
-//! if it is lost.
+//! Each dependency here rests on barriers in the middle of a run alone. So that a lost one shows on a GPU, the earlier command
+//! is slow, as it writes much of the host's memory, and the later one starts where that ends.
 
 use super::prelude::*;
 use crate::support::canvas::{Canvas, Pass};
 
 pub const CASES: &[Case] = &[
-    case!(
-        transfers_are_ordered_through_a_run,
-        Plain,
-        "A fill before a run and a copy after it are ordered by its barriers."
-    ),
+    case!(run_follows_a_fill, Plain, "A barrier within a run orders its later launches after a fill before it."),
+    case!(transfers_follow_a_run, Plain, "A barrier within a run orders a fill or a copy after it."),
     case!(
         transfers_are_ordered_with_each_other,
         Plain,
-        "A run's barriers order a copy after it against a fill before it."
+        "A run's barriers order a fill or a copy after it against a fill before it."
     ),
     case!(draw_reads_what_a_run_wrote, Plain, "A barrier within a run orders an indirect draw after it."),
     case!(host_reads_what_a_run_wrote, Plain, "A barrier within a run makes its writes visible to the host."),
@@ -47,6 +44,8 @@ fn widened(before: (Stage, Access), after: (Stage, Access)) -> Masks {
 /// How the barriers that a dependency needs stand among the run's others.
 #[derive(Clone, Copy, Debug)]
 enum Pattern {
+    /// With no other, since on some GPUs any barrier waits for all earlier commands.
+    Alone,
     Once,
     Repeated,
     /// Twice, with another between, so that neither is next to its like.
@@ -55,12 +54,17 @@ enum Pattern {
     Full,
 }
 
-const PATTERNS: [Pattern; 4] = [Pattern::Once, Pattern::Repeated, Pattern::Apart, Pattern::Full];
+const PATTERNS: [Pattern; 5] = [Pattern::Alone, Pattern::Once, Pattern::Repeated, Pattern::Apart, Pattern::Full];
 
-/// A rig with two large buffers: the one that a case is about, and one that keeps the run's other launches busy.
+const TAIL_BYTES: u64 = 4096;
+
 struct Run {
     rig: Rig,
+    /// What a case is about.
     cells: Buffer,
+    /// Their end, which a command on all of them reaches last.
+    tail: Buffer,
+    /// For the run's other launches, which are short.
     ballast: Buffer,
 }
 
@@ -68,7 +72,9 @@ impl Run {
     fn new(cx: &Context) -> Result<Self> {
         let rig = cx.rig()?;
         let bytes = if rig.adapter().is_cpu() { 16 << 10 } else { 16 << 20 };
-        Ok(Self { cells: rig.buffer(bytes, Place::Device)?, ballast: rig.buffer(bytes, Place::Device)?, rig })
+        let cells = rig.buffer(bytes, Place::Host)?;
+        let tail = cells.memory().buffer(bytes - TAIL_BYTES, TAIL_BYTES)?;
+        Ok(Self { cells, tail, ballast: rig.buffer(TAIL_BYTES, Place::Device)?, rig })
     }
 
     fn step(&self, commands: &Commands, cells: &Buffer, key: u32, [before, after]: Masks) {
@@ -76,22 +82,24 @@ impl Run {
         commands.memory_barrier(before, after);
     }
 
-    /// Launches on the ballast, with `needed` among their barriers, and neither the first nor the last.
+    /// Launches on the ballast, with `needed` among their barriers. It begins and ends with a launch.
     fn pass(&self, commands: &Commands, pattern: Pattern, needed: Masks) {
-        let middle = match pattern {
-            Pattern::Once => vec![needed],
-            Pattern::Repeated => vec![needed; 5],
-            Pattern::Apart => vec![needed, LAUNCHES, needed],
-            Pattern::Full => vec![FULL; 5],
+        let among = |middle: &[Masks]| [&[LAUNCHES], middle, &[LAUNCHES]].concat();
+        let barriers = match pattern {
+            Pattern::Alone => vec![needed],
+            Pattern::Once => among(&[needed]),
+            Pattern::Repeated => among(&[needed; 5]),
+            Pattern::Apart => among(&[needed, LAUNCHES, needed]),
+            Pattern::Full => among(&[FULL; 5]),
         };
-        for masks in [LAUNCHES].into_iter().chain(middle).chain([LAUNCHES]) {
-            self.step(commands, &self.ballast, 0, masks);
-        }
+        barriers.into_iter().for_each(|masks| self.step(commands, &self.ballast, 0, masks));
+        self.rig.launch_alone(commands, &self.ballast, 0);
     }
 
-    /// A buffer for the host, as large as the cells.
-    fn readable(&self) -> Result<Buffer> {
-        self.rig.buffer(self.cells.size(), Place::Host)
+    /// What the tail holds, after one step on all the cells.
+    fn stepped_tail(&self, start: u32, key: u32) -> Vec<u32> {
+        let [all, tail] = [self.cells.size(), TAIL_BYTES].map(|bytes| bytes as usize / 4);
+        stepped(start, all, [key]).split_off(all - tail)
     }
 }
 
@@ -106,36 +114,63 @@ fn expect_stepped(cells: &Buffer, start: u32, keys: &[u32]) -> Result<()> {
 }
 
 const FILLED: (Stage, Access) = (Stage::TRANSFER, Access::TRANSFER_WRITE);
-const COPIED: (Stage, Access) = (Stage::TRANSFER, Access::TRANSFER_READ);
 
-fn transfers_are_ordered_through_a_run(cx: &Context) -> Result<()> {
+/// A driver may give the two to different engines.
+#[derive(Clone, Copy, Debug)]
+enum Transfer {
+    Fill,
+    Copy,
+}
+
+/// Records `earlier`, which leaves `tail` in the tail, then a run whose barriers order a transfer of the tail after it.
+fn check_later_transfers(
+    cx: &Context,
+    stage: (Stage, Access),
+    earlier: impl Fn(&Run, &Commands, u32),
+    tail: impl Fn(&Run, u32) -> Vec<u32>,
+) -> Result<()> {
     let run = Run::new(cx)?;
-    let copy = run.readable()?;
+    let copy = run.rig.buffer(TAIL_BYTES, Place::Host)?;
+    let forms = [Transfer::Fill, Transfer::Copy].into_iter().flat_map(|later| PATTERNS.map(|pattern| (later, pattern)));
+    for_each(cx, forms, |&(later, pattern)| {
+        let word = start(pattern);
+        run.rig.run(|commands| {
+            commands.fill(&run.cells, 0);
+            commands.barrier();
+            earlier(&run, commands, word);
+            run.pass(commands, pattern, widened(stage, (Stage::TRANSFER, accesses(FILLED.1, Access::TRANSFER_READ))));
+            match later {
+                Transfer::Fill => commands.fill(&run.tail, !word),
+                Transfer::Copy => commands.copy(&run.tail, &copy),
+            }
+        })?;
+        match later {
+            Transfer::Fill => expect_stepped(&run.tail, !word, &[]),
+            Transfer::Copy => expect_same("the copy", &copy.read()?, &tail(&run, word)),
+        }
+    })
+}
+
+fn run_follows_a_fill(cx: &Context) -> Result<()> {
+    let run = Run::new(cx)?;
     for_each(cx, PATTERNS, |&pattern| {
         run.rig.run(|commands| {
             commands.fill(&run.cells, start(pattern));
             run.pass(commands, pattern, widened(FILLED, LAUNCHES[1]));
-            (1..=3).for_each(|key| run.step(commands, &run.cells, key, LAUNCHES));
-            run.pass(commands, pattern, widened(LAUNCHES[0], COPIED));
-            commands.copy(&run.cells, &copy);
+            run.rig.launch_alone(commands, &run.tail, 1);
         })?;
-        expect_stepped(&copy, start(pattern), &[1, 2, 3])
+        expect_stepped(&run.tail, start(pattern), &[1])
     })
 }
 
+fn transfers_follow_a_run(cx: &Context) -> Result<()> {
+    let launch = |run: &Run, commands: &Commands, key| run.rig.launch_alone(commands, &run.cells, key);
+    check_later_transfers(cx, LAUNCHES[0], launch, |run, key| run.stepped_tail(0, key))
+}
+
 fn transfers_are_ordered_with_each_other(cx: &Context) -> Result<()> {
-    let run = Run::new(cx)?;
-    let (copy, tiny) = (run.readable()?, run.rig.cells()?);
-    for_each(cx, [widened(FILLED, COPIED), FULL], |&masks| {
-        let word = masks[0].1.as_raw();
-        run.rig.run(|commands| {
-            commands.fill(&run.cells, word);
-            (0..5).for_each(|key| run.step(commands, &tiny, key, masks));
-            run.step(commands, &tiny, 5, LAUNCHES);
-            commands.copy(&run.cells, &copy);
-        })?;
-        expect_stepped(&copy, word, &[])
-    })
+    let fill = |run: &Run, commands: &Commands, word| commands.fill(&run.cells, word);
+    check_later_transfers(cx, FILLED, fill, |_, word| vec![word; TAIL_BYTES as usize / 4])
 }
 
 fn draw_reads_what_a_run_wrote(cx: &Context) -> Result<()> {
@@ -146,7 +181,7 @@ fn draw_reads_what_a_run_wrote(cx: &Context) -> Result<()> {
         let draw = run.rig.buffer_from(&[0, 0, Canvas::FIRST_INDEX, 0, 0], Place::Device)?;
         run.rig.run(|commands| {
             canvas.prepare(commands, start(pattern));
-            (0..4).for_each(|key| run.step(commands, &run.ballast, key, LAUNCHES));
+            (0..4).for_each(|key| run.step(commands, &run.cells, key, LAUNCHES));
             for (offset, key) in [(0, 6), (4, 1)] {
                 let step = StepConstants { address: draw.address() + offset, count: 1, key };
                 commands.launch(&run.rig.kernel, step.shape(), &step.args());
@@ -161,20 +196,22 @@ fn draw_reads_what_a_run_wrote(cx: &Context) -> Result<()> {
     })
 }
 
-/// The host reads as soon as an event tells it that the run is over, which is before the buffer's end.
+/// The host reads as soon as an event is set, before the buffer's end. The event waits for a stage that launches lack, so it
+/// follows them only by the barrier.
 fn host_reads_what_a_run_wrote(cx: &Context) -> Result<()> {
     let run = Run::new(cx)?;
-    let cells = run.readable()?;
-    for_each(cx, [Pattern::Once, Pattern::Repeated, Pattern::Apart], |&pattern| {
+    let needed = widened(LAUNCHES[0], (Stage::HOST | Stage::DRAW_INDIRECT, Access::HOST_READ));
+    for_each(cx, [Pattern::Alone, Pattern::Once, Pattern::Repeated, Pattern::Apart], |&pattern| {
         // SAFETY: the struct is valid.
         let event = run.rig.own("vkCreateEvent", || unsafe { run.rig.create_event(&Default::default(), None) })?;
-        cells.write(&vec![start(pattern); cells.size() as usize / 4])?;
+        run.rig.run(|commands| commands.fill(&run.cells, start(pattern)))?;
+        let expected = run.stepped_tail(start(pattern), 1);
         let (commands, fence) = (run.rig.commands()?, run.rig.fence()?);
         commands.begin(Usage::ONE_TIME_SUBMIT)?;
-        (1..=2).for_each(|key| run.step(&commands, &cells, key, LAUNCHES));
-        run.pass(&commands, pattern, widened(LAUNCHES[0], (Stage::HOST, Access::HOST_READ)));
+        run.rig.launch_alone(&commands, &run.cells, 1);
+        run.pass(&commands, pattern, needed);
         // SAFETY: the event outlives the submission.
-        unsafe { run.rig.cmd_set_event(commands.handle(), *event, Stage::ALL_COMMANDS) };
+        unsafe { run.rig.cmd_set_event(commands.handle(), *event, Stage::DRAW_INDIRECT) };
         commands.end()?;
         run.rig.queue().submit(&[Batch::of(&commands)], Some(&fence))?;
         // SAFETY: the event is alive.
@@ -183,7 +220,7 @@ fn host_reads_what_a_run_wrote(cx: &Context) -> Result<()> {
             while !is_set()? {
                 std::thread::yield_now();
             }
-            expect_stepped(&cells, start(pattern), &[1, 2])
+            expect_same("the last cells", &run.tail.read()?, &expected)
         };
         read().and(run.rig.wait_idle())
     })
